@@ -11,7 +11,9 @@ mod fold;
 mod function;
 mod op;
 mod rewrite;
+mod text;
 mod types;
+mod verify;
 
 pub use builder::Builder;
 pub use control::Control;
@@ -23,3 +25,4 @@ pub use oarlock_scalar::MathFn;
 pub use op::*;
 pub use rewrite::{Rewriter, remove_dead_code, rewrite};
 pub use types::{MAX_RANK, MAX_TILE_LOG2, Shape, Type};
+pub use verify::{verify_loop, verify_tile};
