@@ -1,0 +1,78 @@
+//! What this machine's CPU offers.
+
+use std::fs;
+use std::sync::OnceLock;
+
+use oarlock_abi::Level;
+
+use crate::Error;
+
+/// The highest level that this CPU and its operating system run.
+#[cfg(target_arch = "x86_64")]
+pub fn host_level() -> Level {
+    macro_rules! has {
+        ($($feature:tt),*) => { $(std::arch::is_x86_feature_detected!($feature))&&* };
+    }
+    if !has!("sse4.2", "popcnt", "avx", "avx2", "fma", "f16c", "bmi1", "bmi2", "lzcnt", "movbe") {
+        Level::Baseline
+    } else if !has!("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl") {
+        Level::Avx2
+    } else if !has!("avx512bf16", "avx512vnni") {
+        Level::Avx512
+    } else {
+        Level::Avx512Bf16
+    }
+}
+
+/// The highest level that this CPU and its operating system run.
+#[cfg(target_arch = "aarch64")]
+pub fn host_level() -> Level {
+    Level::Neon
+}
+
+/// The level to compile for: the one that `OARLOCK_CPU` names, or else the host's.
+pub fn selected_level() -> Result<Level, Error> {
+    let name = std::env::var_os("OARLOCK_CPU").unwrap_or_default();
+    select(&name.to_string_lossy(), host_level()).map_err(|reason| Error::Setting(format!("OARLOCK_CPU: {reason}")))
+}
+
+fn select(name: &str, host: Level) -> Result<Level, String> {
+    if name.trim().is_empty() {
+        return Ok(host);
+    }
+    let level: Level = name.parse()?;
+    let runnable = match host {
+        Level::Neon => &[Level::Neon],
+        _ => Level::ALL.split_inclusive(|&level| level == host).next().unwrap_or_default(),
+    };
+    if runnable.contains(&level) {
+        return Ok(level);
+    }
+    let names: Vec<_> = runnable.iter().map(|level| level.name()).collect();
+    Err(format!("this CPU cannot run {level}; it runs {}", names.join(", ")))
+}
+
+/// The size of the first CPU's largest cache, or a common size where the system does not say.
+pub fn last_level_cache_bytes() -> u64 {
+    static BYTES: OnceLock<u64> = OnceLock::new();
+    let size = |index| {
+        let text = fs::read_to_string(format!("/sys/devices/system/cpu/cpu0/cache/index{index}/size")).ok()?;
+        Some(text.trim().strip_suffix('K')?.parse::<u64>().ok()? << 10)
+    };
+    *BYTES.get_or_init(|| (0..8).filter_map(size).max().unwrap_or(32 << 20))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_levels_up_to_the_hosts_can_be_selected() {
+        assert_eq!(select("", Level::Avx2), Ok(Level::Avx2));
+        assert_eq!(select("baseline", Level::Avx2), Ok(Level::Baseline));
+        assert_eq!(select("avx512", Level::Avx2).unwrap_err(), "this CPU cannot run avx512; it runs baseline, avx2");
+        assert!(select("neon", Level::Avx512Bf16).is_err());
+        assert!(select("baseline", Level::Neon).is_err());
+        assert!(select("sse9", Level::Avx2).unwrap_err().contains("unknown CPU level"));
+    }
+}
