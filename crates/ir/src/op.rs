@@ -82,7 +82,7 @@ pub enum Binary {
     FSub,
     FMul,
     FDiv,
-    /// These two ignore a NaN operand; of two zeros they return either.
+    /// These two ignore a quiet NaN operand, and may pass a signalling one on; of two zeros they return either.
     FMinNum,
     FMaxNum,
     /// These two pass a NaN on, and order -0 below +0.
@@ -256,6 +256,23 @@ pub enum Native {
     DotPairsBf16,
     /// `(sum, a, b)`: each `I32` lane of `a` and `b` is a pair of signed `I16`s; adds both products, wrapping.
     DotPairsI16,
+    /// `(condition)`: the same scalar, with a hint that it seldom holds.
+    Rarely,
+    /// `(x, n)`: `x * 2^floor(n)`, where an infinite `n` overrides a NaN `x`. This one and those below exist only on
+    /// AVX-512, so only the expansion for such a machine makes them.
+    Scale,
+    /// `x - floor(x)`, rounded down; 0 for an infinity.
+    Fraction,
+    /// `floor(log2 |x|)` as a float.
+    Exponent,
+    /// `x` scaled by a power of two into `[0.75, 1.5)`; NaN if `x < 0`, and ±1 for ±0 and +∞.
+    Mantissa,
+    /// `1 / sqrt(x)` to 14 bits.
+    RsqrtEstimate,
+    /// Whether each `F32` lane is subnormal.
+    IsSubnormal,
+    /// `F32` to `BF16`, to nearest even, but with subnormals taken as zeros. Needs the BF16 extension.
+    FlushToBf16,
 }
 
 impl Op {

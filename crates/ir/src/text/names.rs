@@ -209,7 +209,18 @@ fn loop_op(name: &str, settings: &[&str]) -> Option<LoopOp> {
     })
 }
 
-const NATIVE: &[Native] = &[Native::DotPairsBf16, Native::DotPairsI16];
+const NATIVE: &[Native] = &[
+    Native::DotPairsBf16,
+    Native::DotPairsI16,
+    Native::Rarely,
+    Native::Scale,
+    Native::Fraction,
+    Native::Exponent,
+    Native::Mantissa,
+    Native::RsqrtEstimate,
+    Native::IsSubnormal,
+    Native::FlushToBf16,
+];
 
 /// Decimal where that is exact, and otherwise the bits in hexadecimal.
 pub fn spell_constant(elem: Elem, bits: u64) -> String {

@@ -216,13 +216,19 @@ fn vector(op: &LoopOp, inputs: &[Type], outputs: &[Type]) -> bool {
             words && is_scalar(*context, Ptr) && is_scalar(ty, I64)
         }
         (L::StopIf, &[condition], []) => is_scalar(condition, I1),
-        (L::Native(native), &[sum, a, b], &[ty]) => {
-            let elem = match native {
-                Native::DotPairsBf16 => F32,
-                Native::DotPairsI16 => I32,
-            };
-            sum == ty && ty.elem == elem && a == ty.with_elem(I32) && b == a
-        }
+        (&L::Native(op), _, &[ty]) => shaped(inputs, ty.shape) && native(op, &elems(inputs), ty),
+        _ => false,
+    }
+}
+
+fn native(op: Native, inputs: &[Elem], result: Type) -> bool {
+    use Native::*;
+    match (op, inputs, result.elem) {
+        (DotPairsBf16, [F32, I32, I32], F32) | (DotPairsI16, [I32, I32, I32], I32) => true,
+        (Rarely, [I1], I1) => result.is_scalar(),
+        (Scale, [F32, F32], F32) | (Scale, [F64, F64], F64) => true,
+        (Fraction | Exponent | Mantissa | RsqrtEstimate, &[input], F32 | F64) => input == result.elem,
+        (IsSubnormal, [F32], I1) | (FlushToBf16, [F32], BF16) => true,
         _ => false,
     }
 }
