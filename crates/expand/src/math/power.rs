@@ -1,0 +1,62 @@
+//! Powers and roots. Most compute in `f64`, where an `f32` can neither overflow nor lose bits.
+
+use oarlock_ir::Elem::{F32, F64, I64};
+use oarlock_ir::{Binary, Cast, Native, Unary};
+
+use super::exponential::exp;
+use super::logarithm::log;
+use crate::arithmetic::round;
+use crate::expr::{Expr, Operand};
+use crate::format::Format;
+
+pub fn rsqrt(x: Expr) -> Expr {
+    if x.elem() == F64 || !x.machine().is_avx512() {
+        return 1.0.like(x) / x.sqrt();
+    }
+    // One step of Newton's method. It gives NaN at 0 and infinity, where the estimate is exact.
+    let estimate = x.native(Native::RsqrtEstimate, &[]);
+    let shortfall = (-(x * estimate)).mul_add(estimate, 1.0);
+    (estimate * 0.5).mul_add(shortfall, estimate).unless(shortfall.is_nan(), estimate)
+}
+
+pub fn pow<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
+    match y.constant_bits().map(|bits| f32::from_bits(bits as u32)) {
+        Some(small @ (2.0 | 3.0)) => repeated_product(x, small as u64),
+        _ => general(x, y.to(F64)),
+    }
+}
+
+pub fn powi<'a>(x: Expr<'a>, n: Expr<'a>) -> Expr<'a> {
+    match n.constant_bits() {
+        Some(small @ (2 | 3)) => repeated_product(x, small),
+        _ => general(x, n.cast(Cast::SignedToFloat, F64)),
+    }
+}
+
+fn repeated_product(x: Expr, count: u64) -> Expr {
+    (1..count).fold(x, |product, _| product * x)
+}
+
+fn is_integer(x: Expr) -> Expr {
+    round(Unary::RoundEven, x).unwrap_or_else(|| x.unary(Unary::RoundEven)).eq(x)
+}
+
+/// An `f32` to the power of an `f64`.
+fn general<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
+    let magnitude = exp(log(x.abs().to(F64)) * y).to(F32);
+    let magnitude = magnitude.unless(y.eq(0.0) | x.eq(1.0) | (x.eq(-1.0) & is_integer(y)), 1.0);
+    let is_odd = is_integer(y) & !is_integer(y * 0.5);
+    let is_complex = x.lt(0.0) & x.gt(f64::NEG_INFINITY) & !is_integer(y);
+    magnitude.unless(is_odd, magnitude.times_sign_of(x)).unless(is_complex, f64::NAN)
+}
+
+pub fn ldexp<'a>(x: Expr<'a>, n: Expr<'a>) -> Expr<'a> {
+    let format = Format::of(F64);
+    let n = n.binary(Binary::SMax, -400).binary(Binary::SMin, 400).cast(Cast::SExt, I64);
+    (x.to(F64) * ((n + format.bias) << format.mantissa).bits_as(F64)).to(F32)
+}
+
+pub fn hypot<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
+    let (a, b) = (x.to(F64), y.to(F64));
+    a.mul_add(a, b * b).sqrt().to(F32).unless(x.abs().eq(f64::INFINITY) | y.abs().eq(f64::INFINITY), f64::INFINITY)
+}
