@@ -1,0 +1,181 @@
+//! Finds the memory behind a pointer argument, without importing any framework.
+
+use std::ffi::{c_char, c_int};
+use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyCapsule, PyType};
+use pyo3::{Py, intern};
+
+pub struct Pointer<'py> {
+    pub address: u64,
+    /// The allocation that the address lies in, where that is known. A kernel may reach all of it.
+    pub storage: Option<Range<u64>>,
+    pub read_only: bool,
+    owner: Bound<'py, PyAny>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Torch,
+    Paddle,
+    NumPy,
+    /// Triton's `TensorWrapper`.
+    Wrapper,
+    Integer,
+    /// Anything else with a `data_ptr` method.
+    Foreign,
+}
+
+impl<'py> Pointer<'py> {
+    pub fn new(value: &Bound<'py, PyAny>) -> PyResult<Pointer<'py>> {
+        let py = value.py();
+        let word = |of: &Bound<PyAny>, method| of.call_method0(method)?.extract::<u64>();
+        let data_ptr = intern!(py, "data_ptr");
+        let mut read_only = false;
+        let (address, storage) = match kind(value)? {
+            Kind::Torch => {
+                if !value.getattr(intern!(py, "is_cpu"))?.is_truthy()? {
+                    return Err(wrong_device(&value.getattr("device")?));
+                }
+                let storage = value.call_method0(intern!(py, "untyped_storage"))?;
+                let start = word(&storage, data_ptr)?;
+                (word(value, data_ptr)?, Some(start..start + word(&storage, intern!(py, "nbytes"))?))
+            }
+            Kind::Paddle => {
+                let place = value.getattr(intern!(py, "place"))?;
+                if !place.call_method0(intern!(py, "is_cpu_place"))?.is_truthy()? {
+                    return Err(wrong_device(&place));
+                }
+                match value.call_method0(data_ptr)?.extract::<Option<u64>>()? {
+                    None | Some(0) => (0, Some(0..0)),
+                    Some(address) => {
+                        let start = address - word(value, intern!(py, "_offset"))?;
+                        (address, Some(start..start + word(value, intern!(py, "_holder_size"))?))
+                    }
+                }
+            }
+            Kind::NumPy => {
+                let array = Array::new(value)?;
+                read_only = !array.writeable;
+                let mut storage = array.bytes;
+                let mut base = value.getattr(intern!(py, "base"))?;
+                while !base.is_none() && kind(&base)? == Kind::NumPy {
+                    let bytes = Array::new(&base)?.bytes;
+                    storage = storage.start.min(bytes.start)..storage.end.max(bytes.end);
+                    base = base.getattr(intern!(py, "base"))?;
+                }
+                (array.address, Some(storage))
+            }
+            Kind::Wrapper => return Pointer::new(&value.getattr(intern!(py, "base"))?),
+            Kind::Integer => (value.extract()?, None),
+            Kind::Foreign if value.is_none() => (0, Some(0..0)),
+            Kind::Foreign if !value.hasattr(data_ptr)? => {
+                return Err(PyTypeError::new_err(format!("expected a tensor, not {}", value.get_type().name()?)));
+            }
+            Kind::Foreign => {
+                if let Some(device) = value.getattr_opt(intern!(py, "device"))?
+                    && !device.is_none()
+                    && !device.str()?.to_cow()?.to_lowercase().contains("cpu")
+                {
+                    return Err(wrong_device(&device));
+                }
+                (word(value, data_ptr)?, None)
+            }
+        };
+        Ok(Pointer { address, storage, read_only, owner: value.clone() })
+    }
+
+    pub fn storage_bytes(&self) -> u64 {
+        self.storage.as_ref().map_or(0, |storage| storage.end - storage.start)
+    }
+
+    /// The size of the tensor itself, which may be a small view of its storage. This is the slower question.
+    pub fn tensor_bytes(&self) -> u64 {
+        let number = |name| self.owner.getattr(name)?.extract::<u64>();
+        let bytes = number("nbytes").or_else(|_| Ok::<_, PyErr>(number("size")? * number("itemsize")?));
+        bytes.unwrap_or(0).min(self.storage_bytes())
+    }
+
+    pub fn may_overlap(&self, other: &Pointer) -> bool {
+        match (&self.storage, &other.storage) {
+            (Some(a), Some(b)) => a.start.max(b.start) < a.end.min(b.end),
+            _ => true,
+        }
+    }
+}
+
+fn wrong_device(device: &Bound<PyAny>) -> PyErr {
+    PyValueError::new_err(format!("the tensor is on {device}, but the kernel runs on the CPU; move it there first"))
+}
+
+fn kind(value: &Bound<PyAny>) -> PyResult<Kind> {
+    /// Holding the types keeps their addresses from being reused.
+    static KNOWN: Mutex<Vec<(Py<PyType>, Kind)>> = Mutex::new(Vec::new());
+    const MAX_KNOWN: usize = 64;
+    let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    let class = value.get_type();
+    if let Some(&(_, kind)) = known().iter().find(|(known, _)| class.is(known)) {
+        return Ok(kind);
+    }
+    let mut kind = Kind::Foreign;
+    for ancestor in class.mro() {
+        kind = match &*ancestor.cast::<PyType>()?.fully_qualified_name()?.to_cow()? {
+            "torch.Tensor" => Kind::Torch,
+            "paddle.Tensor" => Kind::Paddle,
+            "numpy.ndarray" => Kind::NumPy,
+            "triton.runtime.jit.TensorWrapper" => Kind::Wrapper,
+            "int" => Kind::Integer,
+            _ => kind,
+        };
+    }
+    let mut known = known();
+    if known.len() < MAX_KNOWN {
+        known.push((class.unbind(), kind));
+    }
+    Ok(kind)
+}
+
+/// NumPy's `PyArrayInterface`.
+#[repr(C)]
+struct Interface {
+    two: c_int,
+    rank: c_int,
+    type_kind: c_char,
+    item_size: c_int,
+    flags: c_int,
+    shape: *const isize,
+    strides: *const isize,
+    data: *const u8,
+}
+
+struct Array {
+    address: u64,
+    /// From the lowest to past the highest byte of any element.
+    bytes: Range<u64>,
+    writeable: bool,
+}
+
+impl Array {
+    fn new(value: &Bound<PyAny>) -> PyResult<Array> {
+        const WRITEABLE: c_int = 0x400;
+        let capsule = value.getattr(intern!(value.py(), "__array_struct__"))?.cast_into::<PyCapsule>()?;
+        // SAFETY: by NumPy's protocol the capsule holds this structure for as long as it lives.
+        let array = unsafe { capsule.pointer_checked(None)?.cast::<Interface>().as_ref() };
+        let address = array.data as u64;
+        let mut bytes = address..address + array.item_size as u64;
+        for axis in 0..array.rank as usize {
+            // SAFETY: an `ndarray` gives a size and a stride for each axis.
+            let (size, stride) = unsafe { (*array.shape.add(axis), *array.strides.add(axis)) };
+            if size == 0 {
+                bytes = address..address;
+                break;
+            }
+            let side = if stride < 0 { &mut bytes.start } else { &mut bytes.end };
+            *side = side.wrapping_add_signed((size - 1).wrapping_mul(stride) as i64);
+        }
+        Ok(Array { address, bytes, writeable: array.flags & WRITEABLE != 0 })
+    }
+}

@@ -1,0 +1,58 @@
+"""The backend class that Triton compiles through."""
+
+from types import ModuleType
+from typing import Any
+
+from triton.backends.compiler import BaseBackend, GPUTarget
+
+from . import hooks
+
+
+class CpuBackend(BaseBackend):
+    binary_ext = "oarlock"
+
+    def __init__(self, target: GPUTarget) -> None:
+        from .. import _native
+
+        super().__init__(target)
+        # PyTorch makes targets of its own, so the level cannot come from `target.arch`.
+        self._level = _native.selected_level()
+        hooks.extend_compiler()
+
+    @staticmethod
+    def supports_target(target: GPUTarget) -> bool:
+        return bool(target.backend == "cpu")
+
+    def hash(self) -> str:
+        from .version import build_id
+
+        return f"oarlock-{build_id()}-{self._level}"
+
+    def parse_options(self, options: dict[str, Any]) -> object:
+        from .options import parse
+
+        return parse(options, self._level)
+
+    def add_stages(self, stages: dict[str, Any], options: Any, language: Any) -> None:
+        from . import stages as ours
+
+        ours.check_language(language)
+        stages["ttir"] = lambda module, metadata: ours.simplify(module)
+        stages[self.binary_ext] = lambda module, metadata: ours.make_binary(module, metadata, options)
+
+    def pack_metadata(self, metadata: object) -> tuple[()]:
+        return ()
+
+    def load_dialects(self, context: object) -> None:
+        pass
+
+    def get_codegen_implementation(self, options: object) -> dict[str, Any]:
+        from .fp8e4b15 import convert
+
+        return {"min_dot_size": lambda lhs, rhs: (1, 1, 1), "convert_custom_types": convert}
+
+    def get_module_map(self) -> dict[str, ModuleType]:
+        # Both spellings of libdevice then arrive as `__nv_*` symbols.
+        from triton.language.extra.cuda import libdevice
+
+        return {"triton.language.extra.libdevice": libdevice}

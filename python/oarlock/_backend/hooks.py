@@ -1,0 +1,64 @@
+"""Every place where we wrap a part of Triton that has no plugin interface. Other backends keep stock behaviour."""
+
+import functools
+import importlib
+import sys
+from typing import Any
+
+
+@functools.cache
+def extend_compiler() -> None:
+    """Lets launches take NumPy arrays and Paddle counts, and checks cache entries before Triton reads them."""
+    from . import arguments, cache
+
+    # `triton.runtime.jit` and others are shadowed by functions of the same name.
+    jit: Any = importlib.import_module("triton.runtime.jit")
+    compiler: Any = importlib.import_module("triton.compiler.compiler")
+    stock_binder, stock_manager = jit.create_function_from_signature, compiler.get_cache_manager
+
+    def create_binder(signature: Any, params: Any, backend: Any) -> Any:
+        binder = stock_binder(signature, params, backend)
+        if backend.target.backend == "cpu":
+            binder.__globals__["specialize_impl"] = arguments.specialize
+        return binder
+
+    jit.create_function_from_signature = create_binder
+    compiler.get_cache_manager = lambda key: cache.CheckedManager(stock_manager(key))
+
+
+def _extend_autotuner() -> None:
+    from triton.runtime import Autotuner, driver
+
+    stock_run = Autotuner.run
+
+    @functools.wraps(stock_run)
+    def run(self: Any, *args: Any, **kwargs: Any) -> Any:
+        # The interpreter needs no driver, and there may be none.
+        tuned_run = None if _interprets(self) else getattr(driver.active, "_oarlock_tuned_run", None)
+        return tuned_run(self, args, kwargs) if tuned_run else stock_run(self, *args, **kwargs)
+
+    Autotuner.run = run
+
+
+def _interprets(kernel: Any) -> bool:
+    while hasattr(kernel, "fn") and not hasattr(kernel, "device_caches"):
+        kernel = kernel.fn
+    return not hasattr(kernel, "device_caches")
+
+
+class _ImportWatcher:
+    """Waits for one of the last imports that `import triton` makes."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "triton.testing":
+            # A new list, since the import system is walking the old one.
+            sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+            _extend_autotuner()
+
+
+def extend_autotuner_after_import() -> None:
+    """The autotuner starts work before it asks for a driver, and does not exist yet when Triton loads plugins."""
+    if "triton.testing" in sys.modules:
+        _extend_autotuner()
+    else:
+        sys.meta_path.insert(0, _ImportWatcher())

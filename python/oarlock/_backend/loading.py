@@ -1,0 +1,52 @@
+"""The driver's `utils`, and the launcher for a compiled kernel."""
+
+import hashlib
+import sys
+import weakref
+from typing import Any
+
+from .. import _native
+from . import binary
+from .version import TRITON
+
+_loaded: weakref.WeakValueDictionary[bytes, _native.Kernel] = weakref.WeakValueDictionary()
+
+
+def load_binary(name: str, data: bytes, shared: int, device: int) -> tuple[object, object, int, int, int]:
+    """Returns the module, the function, registers used, registers spilt, and the most threads in a block."""
+    digest = hashlib.sha256(data).digest()
+    kernel = _loaded.get(digest) or _loaded.setdefault(digest, binary.load(data))
+    # Host code divides by the registers too.
+    return kernel, kernel, 1, 0, sys.maxsize
+
+
+def unload_module(module: object) -> None:
+    """The code is unmapped when the last reference to it goes."""
+
+
+def get_device_properties(device: object = None) -> dict[str, int]:
+    """Figures that lead the usual occupancy sums to a few programs a thread."""
+    return {
+        "max_shared_mem": 1 << 20,
+        "multiprocessor_count": _native.num_threads(),
+        "max_num_regs": 1 << 10,
+        "warpSize": 32,
+    }
+
+
+def make_launcher(source: Any, metadata: Any) -> _native.Launcher:
+    constants = getattr(source, "constants", {})
+
+    def slot(path: tuple[int, ...], ty: Any) -> "_native._Slot":
+        if ty == "constexpr" or path in constants:
+            return "constant"
+        if isinstance(ty, tuple):
+            return tuple(slot((*path, index), item) for index, item in enumerate(ty))
+        if ty.startswith("tensordesc"):
+            return "descriptor_with_tf32" if TRITON >= (3, 7) else "descriptor"
+        return "value"
+
+    # A kernel read from an IR file has numbers for names.
+    position = source.fn.arg_names.index if hasattr(source, "fn") else int
+    slots = [(str(name), slot((position(name),), ty)) for name, ty in source.signature.items()]
+    return _native.Launcher(slots, bool(metadata.launch_cooperative_grid))
