@@ -2,11 +2,13 @@
 PYTHON ?= python3
 PROFILE ?= dev
 
+USER_PATH := $(PATH)
 export VIRTUAL_ENV := $(CURDIR)/.venv
 # The build finds LLVM through the environment's llvm-config.
 export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 
-.PHONY: develop
+.PHONY: develop demo lint test wheel test-integration bench
+.NOTPARALLEL:
 
 .venv/bin/uv:
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
@@ -14,8 +16,37 @@ export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 
 # One stamp for each dependency group of pyproject.toml.
 .venv/%.installed: pyproject.toml | .venv/bin/uv
-	.venv/bin/uv pip install --quiet --group $*
+	uv pip install --quiet --group $*
 	touch $@
 
+# Builds the native module into python/oarlock, and installs that folder in .venv.
 develop: .venv/build.installed
-	.venv/bin/maturin develop --uv --profile $(PROFILE)
+	maturin develop --uv --profile $(PROFILE)
+
+demo: .venv/demo.installed
+	$(MAKE) develop PROFILE=release
+	python examples/group_norm/group_norm.py
+
+lint: .venv/build.installed .venv/test.installed
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	ruff format --check
+	ruff check
+	mypy
+
+# The dev profile verifies the IR after each pass, and is built once for both kinds of test.
+test: lint develop
+	cargo test --locked --workspace --exclude oarlock-python
+	pytest
+
+wheel: .venv/build.installed .venv/wheel.installed
+	rm -rf dist
+	maturin build --locked --release --compatibility pypi --auditwheel repair --out dist
+
+test-integration: wheel
+	env -u VIRTUAL_ENV PATH="$(USER_PATH)" tests/integration.sh
+
+bench: .venv/test.installed
+	$(MAKE) develop PROFILE=release
+	python bench/run.py
+	python bench/overheads.py

@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Installs Oarlock as a user would, into new environments outside the checkout, and runs the smoke tests in each.
+# `make test-integration` builds the wheel first.
+set -euo pipefail
+
+checkout=$(cd "$(dirname "$0")/.." && pwd)
+python=$checkout/.venv/bin/python
+uv=$checkout/.venv/bin/uv
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cp "$checkout"/tests/{conftest,kernels,test_smoke}.py "$work"
+cd "$work"
+
+for triton in 3.6 3.7 3.8 3.9; do
+    echo "== The wheel, with Triton $triton"
+    "$uv" venv --quiet --python "$python" ".venv-$triton"
+    "$uv" pip install --quiet --python ".venv-$triton" "$checkout"/dist/*manylinux*.whl "triton==$triton.*" numpy pytest
+    ".venv-$triton/bin/pytest" --quiet test_smoke.py
+done
+
+echo "== pip install of the last commit"
+"$python" -m venv .venv-pip
+.venv-pip/bin/pip install --quiet --disable-pip-version-check "git+file://$checkout" numpy pytest
+.venv-pip/bin/pytest --quiet test_smoke.py
