@@ -153,3 +153,17 @@ def test_launch_hooks_surround_the_launch(monkeypatch):
         monkeypatch.setattr(hook, "calls", [lambda metadata: seen.append((metadata.get()["name"], out[0]))])
     store_scalar[(1,)](out, 3.0)
     assert seen == [("store_scalar", 0), ("store_scalar", 3)]
+
+
+def test_paddle_tensors_on_a_gpu_are_refused(monkeypatch):
+    class GpuPlace:
+        def is_cpu_place(self):
+            return False
+
+        def __str__(self):
+            return "Place(gpu:0)"
+
+    members = {"place": GpuPlace(), "dtype": paddle.float32, "data_ptr": lambda self: 4096, "__module__": "paddle"}
+    monkeypatch.setattr(paddle.device, "is_compiled_with_cuda", lambda: True)
+    with pytest.raises(ValueError, match=r"the tensor is on Place\(gpu:0\)"):
+        store_scalar[(1,)](type("Tensor", (), members)(), 1.0)

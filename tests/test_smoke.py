@@ -83,12 +83,12 @@ def test_host_tensor_descriptor(padding):
         tl.store(out + 32, source.shape[0] * last)
 
     x, out = rng.standard_normal((3, 8), np.float32), np.ones(33, np.float32)
-    base = SimpleNamespace(data_ptr=lambda: x.ctypes.data, dtype=tl_like_float32())
+    base = SimpleNamespace(data_ptr=lambda: x.ctypes.data, dtype=descriptor_float32())
     kernel[(1,)](TensorDescriptor(base, [3, 8], [8, 1], [4, 8], padding), out, 7)
     np.testing.assert_array_equal(out, [*x[1:].flat, *[0 if padding == "zero" else np.nan] * 16, 21])
 
 
-def tl_like_float32():
+def descriptor_float32():
     """What a descriptor asks of a dtype."""
     return type("Float32", (), {"itemsize": 4, "is_floating_point": True, "__str__": lambda self: "float32"})()
 

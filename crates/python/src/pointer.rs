@@ -20,7 +20,10 @@ pub struct Pointer<'py> {
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Torch,
-    Paddle,
+    /// Asking a tensor for its place is slow, and needless in a Paddle that has no other device.
+    Paddle {
+        has_devices: bool,
+    },
     NumPy,
     /// Triton's `TensorWrapper`.
     Wrapper,
@@ -44,9 +47,11 @@ impl<'py> Pointer<'py> {
                 let start = word(&storage, data_ptr)?;
                 (word(value, data_ptr)?, Some(start..start + word(&storage, intern!(py, "nbytes"))?))
             }
-            Kind::Paddle => {
-                let place = value.getattr(intern!(py, "place"))?;
-                if !place.call_method0(intern!(py, "is_cpu_place"))?.is_truthy()? {
+            Kind::Paddle { has_devices } => {
+                if has_devices
+                    && let place = value.getattr(intern!(py, "place"))?
+                    && !place.call_method0(intern!(py, "is_cpu_place"))?.is_truthy()?
+                {
                     return Err(wrong_device(&place));
                 }
                 match value.call_method0(data_ptr)?.extract::<Option<u64>>()? {
@@ -95,7 +100,11 @@ impl<'py> Pointer<'py> {
     /// The size of the tensor itself, which may be a small view of its storage. This is the slower question.
     pub fn tensor_bytes(&self) -> u64 {
         let number = |name| self.owner.getattr(name)?.extract::<u64>();
-        let bytes = number("nbytes").or_else(|_| Ok::<_, PyErr>(number("size")? * number("itemsize")?));
+        let paddle_bytes = |_| {
+            let shape: Vec<u64> = self.owner.getattr("shape")?.extract()?;
+            PyResult::Ok(shape.iter().product::<u64>() * number("itemsize")?)
+        };
+        let bytes = number("nbytes").or_else(paddle_bytes);
         bytes.unwrap_or(0).min(self.storage_bytes())
     }
 
@@ -124,7 +133,7 @@ fn kind(value: &Bound<PyAny>) -> PyResult<Kind> {
     for ancestor in class.mro() {
         kind = match &*ancestor.cast::<PyType>()?.fully_qualified_name()?.to_cow()? {
             "torch.Tensor" => Kind::Torch,
-            "paddle.Tensor" => Kind::Paddle,
+            "paddle.Tensor" => Kind::Paddle { has_devices: paddle_has_devices(value.py()).unwrap_or(true) },
             "numpy.ndarray" => Kind::NumPy,
             "triton.runtime.jit.TensorWrapper" => Kind::Wrapper,
             "int" => Kind::Integer,
@@ -136,6 +145,17 @@ fn kind(value: &Bound<PyAny>) -> PyResult<Kind> {
         known.push((class.unbind(), kind));
     }
     Ok(kind)
+}
+
+fn paddle_has_devices(py: Python) -> PyResult<bool> {
+    let device = py.import("paddle.device")?;
+    // ROCm builds answer to the first.
+    for query in ["is_compiled_with_cuda", "is_compiled_with_xpu", "get_all_custom_device_type"] {
+        if device.call_method0(query)?.is_truthy()? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// NumPy's `PyArrayInterface`.

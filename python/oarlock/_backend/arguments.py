@@ -2,19 +2,21 @@
 
 import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from triton._C.libtriton import native_specialize_impl
 from triton._utils import canonicalize_dtype
 from triton.runtime.jit import TensorWrapper
 
-# Types that Triton reads rightly whatever their value. PyTorch's join on first sight.
-_stock_types: set[type] = {int, float, bool, type(None)}
+# For each type seen, what makes a value that Triton reads rightly; `None` if the value itself will do.
+_adapters: dict[type, Callable[[Any], object] | None] = {}
 
 
 def specialize(backend: object, value: Any, is_const: bool, on_value: bool, on_alignment: bool) -> Any:
-    if type(value) not in _stock_types:
-        value = _stand_in(value)
+    """Runs for each argument of each launch."""
+    if adapt := _adapters.get(type(value), _stand_in):
+        value = adapt(value)
     return native_specialize_impl(backend, value, is_const, on_value, on_alignment)
 
 
@@ -45,18 +47,31 @@ class _Pointer:
 _pointer_to = functools.cache(_Pointer)
 
 
-def _stand_in(value: Any) -> Any:
+def _number(scalar: Any) -> object:
+    number = scalar.item()
+    # Triton would compile a 1 in, and take the constant from the original.
+    return 3 if type(number) is int and number == 1 else number
+
+
+def _tuple(value: Any) -> object:
+    items = map(_stand_in, value)
+    return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+
+
+def _adapter_for(value: object) -> Callable[[Any], object] | None:
     if is_instance(value, "numpy", "ndarray"):
-        return _pointer_to(value.dtype)
-    if is_paddle_count(value) or is_instance(value, "numpy", "generic"):
-        number = value.item()
-        # Triton would compile a 1 in, and take the constant from the original.
-        return 3 if type(number) is int and number == 1 else number
-    if isinstance(value, tuple):
-        items = map(_stand_in, value)
-        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
-    if isinstance(value, TensorWrapper) and is_instance(value.base, "numpy", "ndarray"):
-        return _Pointer(value.dtype)
-    if is_instance(value, "torch", "Tensor"):
-        _stock_types.add(type(value))
-    return value
+        return lambda array: _pointer_to(array.dtype)
+    if is_instance(value, "numpy", "generic"):
+        return _number
+    if is_instance(value, "paddle", "Tensor"):
+        return lambda tensor: tensor if tensor.ndim or not is_paddle_count(tensor) else _number(tensor)
+    if isinstance(value, TensorWrapper):
+        return lambda wrapper: _Pointer(wrapper.dtype) if is_instance(wrapper.base, "numpy", "ndarray") else wrapper
+    return _tuple if isinstance(value, tuple) else None
+
+
+def _stand_in(value: Any) -> object:
+    if type(value) not in _adapters:
+        _adapters[type(value)] = _adapter_for(value)
+    adapt = _adapters[type(value)]
+    return adapt(value) if adapt else value
