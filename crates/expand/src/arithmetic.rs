@@ -4,7 +4,7 @@ use oarlock_abi::Level;
 use oarlock_ir::Elem::{F32, F64};
 use oarlock_ir::{Binary, Cast, Unary};
 
-use crate::expr::Expr;
+use crate::expr::{Expr, Operand};
 use crate::format::{Format, power_of_two};
 
 /// Rounds to an integer without SSE4.1. `None` for any other op or machine.
@@ -47,4 +47,11 @@ pub fn divide<'a>(op: Binary, a: Expr<'a>, b: Expr<'a>) -> Option<Expr<'a>> {
     // Unlike a conversion, this wraps when the least integer is divided by -1.
     let quotient = (whole + Format::of(float).rounder()).bits().cast(Cast::Trunc, elem);
     Some(if matches!(op, Binary::SDiv | Binary::UDiv) { quotient } else { a - quotient * b })
+}
+
+/// A fused multiply-add that is only a sum or only a product, which is how an operation that must not fuse is spelt.
+pub fn single_step<'a>(operands: &[Expr<'a>]) -> Option<Expr<'a>> {
+    let &[a, b, c] = operands else { return None };
+    let is = |x: Expr, value: f64| x.constant_bits() == value.like(x).constant_bits();
+    if is(b, 1.0) { Some(a + c) } else { is(c, -0.0).then(|| a * b) }
 }

@@ -70,7 +70,9 @@ impl Expander<'_> {
             Pointwise::Unary(Unary::FNeg | Unary::FAbs) if is_narrow(result) => Some(change_sign(op, x)),
             _ if operands.iter().any(|operand| is_narrow(operand.elem())) => Some(self.in_f32(op, operands, result)),
             Pointwise::Math(function) => Some(math::apply(function, operands, self.context)),
-            Pointwise::Fma if !x.machine().has_fma() => Some(math::apply(MathFn::Fma, operands, self.context)),
+            Pointwise::Fma if !x.machine().has_fma() => Some(
+                arithmetic::single_step(operands).unwrap_or_else(|| math::apply(MathFn::Fma, operands, self.context)),
+            ),
             Pointwise::Unary(op) => arithmetic::round(op, x),
             Pointwise::Binary(op) => arithmetic::divide(op, x, operands[1]),
             _ => None,

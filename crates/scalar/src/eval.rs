@@ -1,8 +1,13 @@
 //! Evaluates a function on bit patterns. An `f32` call computes in `f64` and rounds at the end.
 
-use crate::{Kind, MathFn, Width};
+use crate::directed::{self, Direction};
+use crate::{Kind, MathFn, Width, special};
 
 impl Width {
+    pub(crate) fn round(self, value: f64) -> f64 {
+        self.decode(self.encode(value))
+    }
+
     fn decode(self, bits: u64) -> f64 {
         match self {
             Width::F32 => f32::from_bits(bits as u32).into(),
@@ -36,7 +41,7 @@ impl MathFn {
         }
     }
 
-    fn apply(self, width: Width, [x, y, z, _]: [f64; 4]) -> f64 {
+    fn apply(self, width: Width, [x, y, z, w]: [f64; 4]) -> f64 {
         use MathFn::*;
         let single = width == Width::F32;
         match self {
@@ -87,8 +92,30 @@ impl MathFn {
             Logb => libm::ilogb(x).into(),
             Nextafter if single => libm::nextafterf(x as f32, y as f32).into(),
             Nextafter => libm::nextafter(x, y),
-            Fma if single => libm::fmaf(x as f32, y as f32, z as f32).into(),
-            Fma => libm::fma(x, y, z),
+            Fma => directed::nearest_fma(width, x, y, z),
+            Sinpi => special::sinpi(x),
+            Cospi => special::cospi(x),
+            Rcbrt => 1.0 / libm::cbrt(x),
+            Rhypot => special::inverse_norm(&[x, y]),
+            Norm3d => special::norm(&[x, y, z]),
+            Rnorm3d => special::inverse_norm(&[x, y, z]),
+            Norm4d => special::norm(&[x, y, z, w]),
+            Rnorm4d => special::inverse_norm(&[x, y, z, w]),
+            I0 => special::bessel_i(0.0, x.abs()),
+            I1 => special::bessel_i(1.0, x.abs()).copysign(x),
+            Erfcx => special::erfcx(x),
+            Erfinv => special::erfinv(x),
+            Erfcinv => special::erfcinv(x),
+            Normcdf => special::normcdf(x),
+            Normcdfinv => 0.0 - std::f64::consts::SQRT_2 * special::erfcinv(2.0 * x),
+            FmaDown => directed::fma(width, Direction::Down, x, y, z),
+            FmaUp => directed::fma(width, Direction::Up, x, y, z),
+            FmaTowardZero => directed::fma(width, Direction::TowardZero, x, y, z),
+            DivDown => directed::div(width, Direction::Down, x, y),
+            DivUp => directed::div(width, Direction::Up, x, y),
+            DivTowardZero => directed::div(width, Direction::TowardZero, x, y),
+            SqrtDown => directed::sqrt(width, Direction::Down, x),
+            SqrtUp => directed::sqrt(width, Direction::Up, x),
         }
     }
 }

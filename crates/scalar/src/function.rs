@@ -95,6 +95,30 @@ functions! {
     Nextafter "nextafter" (Float, Float) -> Float;
     /// Serves targets that have no fused multiply-add.
     Fma "fma" (Float, Float, Float) -> Float;
+    Sinpi "sinpi" (Float) -> Float;
+    Cospi "cospi" (Float) -> Float;
+    Rcbrt "rcbrt" (Float) -> Float;
+    Rhypot "rhypot" (Float, Float) -> Float;
+    Norm3d "norm3d" (Float, Float, Float) -> Float;
+    Rnorm3d "rnorm3d" (Float, Float, Float) -> Float;
+    Norm4d "norm4d" (Float, Float, Float, Float) -> Float;
+    Rnorm4d "rnorm4d" (Float, Float, Float, Float) -> Float;
+    I0 "cyl_bessel_i0" (Float) -> Float;
+    I1 "cyl_bessel_i1" (Float) -> Float;
+    Erfcx "erfcx" (Float) -> Float;
+    Erfinv "erfinv" (Float) -> Float;
+    Erfcinv "erfcinv" (Float) -> Float;
+    Normcdf "normcdf" (Float) -> Float;
+    Normcdfinv "normcdfinv" (Float) -> Float;
+    /// This and the next seven round down, up or toward zero.
+    FmaDown "fma_rd" (Float, Float, Float) -> Float;
+    FmaUp "fma_ru" (Float, Float, Float) -> Float;
+    FmaTowardZero "fma_rz" (Float, Float, Float) -> Float;
+    DivDown "div_rd" (Float, Float) -> Float;
+    DivUp "div_ru" (Float, Float) -> Float;
+    DivTowardZero "div_rz" (Float, Float) -> Float;
+    SqrtDown "sqrt_rd" (Float) -> Float;
+    SqrtUp "sqrt_ru" (Float) -> Float;
 }
 
 impl MathFn {

@@ -1,7 +1,9 @@
 //! Scalar math functions that kernels may call.
 
+mod directed;
 mod eval;
 mod function;
+mod special;
 
 pub use function::{Kind, MathFn, Signature, Width};
 
