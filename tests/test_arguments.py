@@ -81,7 +81,7 @@ def test_an_output_larger_than_the_caches_is_complete():
 @FRAMEWORKS
 def test_reinterpreted_tensor(make):
     out = make(np.zeros(1, np.int32))
-    store_scalar[(1,)](triton.reinterpret(out, tl.float32), 1.0)
+    store_scalar[(1,)](triton.TensorWrapper(out, tl.float32), 1.0)
     assert out.tolist() == [0x3F800000]
 
 

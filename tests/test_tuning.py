@@ -22,7 +22,8 @@ def tuned_add(*timings, configs=CONFIGS):
 
 
 def launch(kernel, n=100, grid=lambda meta: (triton.cdiv(meta["n"], meta["BLOCK"]),)):
-    a, out = np.ones(int(n), np.float32), np.zeros(int(n), np.float32)
+    size = n if isinstance(n, int) else n.item()
+    a, out = np.ones(size, np.float32), np.zeros(size, np.float32)
     kernel[grid](a, a, out, n)
     assert (out == 2).all()
 

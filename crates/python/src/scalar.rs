@@ -4,8 +4,19 @@ use half::{bf16, f16};
 use oarlock_abi::Elem;
 use pyo3::exceptions::{PyOverflowError, PyTypeError};
 use pyo3::prelude::*;
+use pyo3::types::{PyFloat, PyInt};
+
+/// The Python number in a tensor with no axes, or else `value`. Paddle's own `__index__` fails on recent NumPy.
+pub fn number<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    let is_plain = value.is_instance_of::<PyInt>() || value.is_instance_of::<PyFloat>();
+    match !is_plain && value.getattr_opt("ndim")?.is_some_and(|axes| axes.eq(0).unwrap_or(false)) {
+        true => value.call_method0("item"),
+        false => Ok(value.clone()),
+    }
+}
 
 pub fn word(value: &Bound<PyAny>, elem: Elem) -> PyResult<u64> {
+    let value = number(value)?;
     Ok(match elem {
         Elem::I1 => value.is_truthy()?.into(),
         Elem::F16 => f16::from_f32(round_to_odd(value.extract()?)).to_bits().into(),

@@ -43,7 +43,7 @@ def run(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if len(tuner.configs) > 1:
         values = [named[name] for name in tuner.keys if name in named]
         key = (
-            *[int(value) if type(value) is not int and is_paddle_count(value) else value for value in values],
+            *[value if type(value) is int else _by_value(value) for value in values],
             *[str(value.dtype) for value in named.values() if hasattr(value, "dtype")],
         )
         if key not in tuner.cache:
@@ -55,6 +55,11 @@ def run(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if config.pre_hook:
         config.pre_hook(named | config.all_kwargs())
     return tuner.fn.run(*args, **kwargs, **config.all_kwargs())
+
+
+def _by_value(value: Any) -> object:
+    """A tensor would hash by its identity."""
+    return value.item() if is_paddle_count(value) else value
 
 
 class _Search:
@@ -148,7 +153,7 @@ class _Search:
         options = self.kwargs | config.all_kwargs() | {"grid": empty_grid, "warmup": False}
         compiled = self.tuner.fn.run(*self.args, **options)
         passed = {name: config.kwargs.get(name) for name in self.tuner.arg_names if name not in self.constexprs}
-        return compiled.function, tuple(map(int, sizes)), repr(passed)
+        return compiled.function, tuple(map(_by_value, sizes)), repr(passed)
 
 
 def _show_progress(name: str, configs: list[Any]) -> Generator[Any, None, None]:
