@@ -1,0 +1,82 @@
+//! The pipeline from Triton's IR to an object that the runtime can load.
+
+use oarlock_abi::{KernelInfo, Level};
+pub use oarlock_ir::Error;
+use oarlock_ir::{Function, Location, verify_loop, verify_tile};
+pub use oarlock_lower::Note;
+
+/// The passes recurse over regions and recipes, and the caller's stack may be small.
+const STACK_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// The vector width and registers that loops are shaped for.
+    pub level: Level,
+    /// The instructions that may be used. Tests set it apart from `level`, to run any shape on any host.
+    pub machine: Level,
+    /// See [`KernelInfo::assumes_disjoint`].
+    pub assume_disjoint: bool,
+    /// Whether a float multiplication may fuse with the addition that uses it.
+    pub contract: bool,
+    pub check: bool,
+    /// Whether to fill [`Compiled::dumps`].
+    pub dump: bool,
+}
+
+pub struct Compiled {
+    pub object: Vec<u8>,
+    pub info: KernelInfo,
+    pub notes: Vec<Note>,
+    /// Each stage's file extension and text.
+    pub dumps: Vec<(String, String)>,
+}
+
+/// `ttir` is a module in MLIR's generic form.
+pub fn compile(ttir: &str, options: &Options) -> Result<Compiled, Error> {
+    guarded(|| pipeline(&oarlock_ttir::read(ttir)?, options))
+}
+
+pub fn compile_tile(kernel: &Function, options: &Options) -> Result<Compiled, Error> {
+    guarded(|| {
+        verify_tile(kernel)?;
+        pipeline(kernel, options)
+    })
+}
+
+fn pipeline(kernel: &Function, options: &Options) -> Result<Compiled, Error> {
+    let Options { level, machine, assume_disjoint, contract, .. } = *options;
+    let mut dumps = vec![];
+    let mut finished = |stage: &str, function: &Function, verify: fn(&Function) -> Result<(), Error>| {
+        dumps.extend(options.dump.then(|| (stage.to_owned(), function.to_string())));
+        if cfg!(debug_assertions) { verify(function) } else { Ok(()) }
+    };
+
+    let kernel = oarlock_lower::prepare(kernel);
+    finished("tile", &kernel, verify_tile)?;
+    let lowered = oarlock_lower::lower(&kernel, oarlock_lower::Options { level, assume_disjoint })?;
+    finished("loop", &lowered.function, verify_loop)?;
+    let expanded = oarlock_expand::expand(&lowered.function, machine);
+    finished("expanded", &expanded, verify_loop)?;
+    let backend = oarlock_llvm::Options { machine, contract };
+    let object = oarlock_llvm::emit(&expanded, &backend)?;
+
+    if options.dump {
+        dumps.push(("ll".into(), oarlock_llvm::llvm_ir(&expanded, &backend)?));
+        dumps.push(("s".into(), oarlock_llvm::assembly(&expanded, &backend)?));
+    }
+    Ok(Compiled { object, info: lowered.info, notes: lowered.notes, dumps })
+}
+
+/// Runs `work` on a stack of its own, and turns a panic into an error.
+fn guarded(work: impl FnOnce() -> Result<Compiled, Error> + Send) -> Result<Compiled, Error> {
+    let failure = |message: String| Error::new(&Location::default(), message);
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().name("oarlock-compile".into()).stack_size(STACK_BYTES);
+        let thread =
+            thread.spawn_scoped(scope, work).map_err(|error| failure(format!("cannot start the compiler: {error}")))?;
+        thread.join().unwrap_or_else(|panic| {
+            let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Err(failure(format!("internal error in Oarlock's compiler: {}", cause.unwrap_or("no message"))))
+        })
+    })
+}

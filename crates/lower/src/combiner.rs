@@ -1,0 +1,112 @@
+//! The combining function of a reduction or scan, as recipes over its arguments.
+
+use oarlock_ir::{Binary, Elem, Pointwise, Type, Value};
+use rustc_hash::FxHashMap;
+
+use crate::emitter::Emitter;
+use crate::expr::{Expr, Exprs, Node};
+
+/// One recipe for each result. The arguments are all left values, then all right ones.
+#[derive(Clone, Debug)]
+pub struct Combiner(pub Vec<Expr>);
+
+impl Combiner {
+    pub fn of_op(exprs: &mut Exprs, op: Binary, elem: Elem) -> Combiner {
+        let [left, right] = [0, 1].map(|index| exprs.leaf(Node::Argument(index), elem));
+        Combiner(vec![exprs.binary(op, left, right)])
+    }
+
+    /// For each result, the one operation that gives it from its own two arguments, if all are that plain.
+    pub fn ops(&self, exprs: &Exprs) -> Option<Vec<Binary>> {
+        let op_of = |(index, &result): (usize, &Expr)| {
+            let Node::Map(Pointwise::Binary(op)) = exprs[result].node else { return None };
+            let takes = |argument| exprs[result].args.iter().any(|&arg| exprs[arg].node == Node::Argument(argument));
+            (takes(index) && takes(index + self.0.len()) && Neutral::of(op).is_some()).then_some(op)
+        };
+        self.0.iter().enumerate().map(op_of).collect()
+    }
+
+    /// Whether each result is one of its two arguments, and input `index` matters only by how its two compare.
+    /// Among elements that differ in that input alone, the winner then has its least or greatest value.
+    pub fn selects_by_order_of(&self, exprs: &Exprs, index: usize) -> bool {
+        let is_argument = |expr: &Expr, of| [of, of + self.0.len()].map(Node::Argument).contains(&exprs[*expr].node);
+        let selects = |(of, &result): (usize, &Expr)| {
+            exprs.as_map(result, Pointwise::Select).is_some_and(|args| args[1..].iter().all(|arg| is_argument(arg, of)))
+        };
+        let sees_order_only = |&part: &Expr| {
+            let args = &exprs[part].args;
+            let uses = args.iter().filter(|arg| is_argument(arg, index)).count();
+            uses == 0
+                || part == self.0[index]
+                || (uses == 2 && matches!(exprs[part].node, Node::Map(Pointwise::Compare(_))))
+        };
+        let conditions = self.0.iter().flat_map(|&result| exprs[result].args.first().copied());
+        self.0.iter().enumerate().all(selects)
+            && exprs.parts(self.0.iter().copied()).iter().all(sees_order_only)
+            && !exprs.parts(conditions).contains(&self.0[index])
+    }
+
+    pub fn on_exprs(&self, exprs: &mut Exprs, left: &[Expr], right: &[Expr]) -> Vec<Expr> {
+        let arguments = [left, right].concat();
+        let argument = |exprs: &mut Exprs, expr: Expr| match exprs[expr].node {
+            Node::Argument(index) => Some(arguments[index]),
+            _ => None,
+        };
+        self.0.iter().map(|&result| exprs.substitute(result, argument)).collect()
+    }
+
+    pub fn on_vectors(&self, em: &mut Emitter, left: &[Value], right: &[Value]) -> Vec<Value> {
+        let (arguments, lanes) = ([left, right].concat(), em.b.ty(left[0]).lanes());
+        let mut values: FxHashMap<Expr, Value> = FxHashMap::default();
+        for part in em.exprs.parts(self.0.iter().copied()) {
+            let data = &em.exprs[part];
+            let ty = Type::vector(data.elem, lanes);
+            let value = match data.node {
+                Node::Argument(index) => arguments[index],
+                Node::Const(bits) => em.b.constant(ty, bits),
+                Node::Scalar(value) => em.b.splat(value, lanes),
+                Node::Map(op) => em.b.op(op, &Vec::from_iter(data.args.iter().map(|arg| values[arg])), ty),
+                node => unreachable!("a combiner holds no {node:?}"),
+            };
+            values.insert(part, value);
+        }
+        self.0.iter().map(|result| values[result]).collect()
+    }
+}
+
+/// The value that an operation leaves its other operand unchanged by.
+#[derive(Clone, Copy)]
+pub enum Neutral {
+    Int(i64),
+    Float(f64),
+    LeastSigned,
+    GreatestSigned,
+}
+
+impl Neutral {
+    pub fn of(op: Binary) -> Option<Neutral> {
+        use Binary::*;
+        Some(match op {
+            Add | Or | Xor | UMax => Neutral::Int(0),
+            Mul => Neutral::Int(1),
+            And | UMin => Neutral::Int(-1),
+            SMax => Neutral::LeastSigned,
+            SMin => Neutral::GreatestSigned,
+            FAdd => Neutral::Float(-0.0),
+            FMul => Neutral::Float(1.0),
+            FMinNum | FMaxNum => Neutral::Float(f64::NAN),
+            FMinimum => Neutral::Float(f64::INFINITY),
+            FMaximum => Neutral::Float(f64::NEG_INFINITY),
+            _ => return None,
+        })
+    }
+
+    pub fn value(self, em: &mut Emitter, ty: Type) -> Value {
+        match self {
+            Neutral::Int(value) => em.b.int(ty, value),
+            Neutral::Float(value) => em.b.float(ty, value),
+            Neutral::LeastSigned => em.b.constant(ty, !(ty.elem.ones() >> 1)),
+            Neutral::GreatestSigned => em.b.constant(ty, ty.elem.ones() >> 1),
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! The microkernel: a block of sums stays in registers while it takes one outer product for each word of depth.
+
+use oarlock_ir::{Binary, Control, Elem, LoopOp, Pointwise, Type, Value};
+
+use super::Arithmetic;
+use super::pack::Panel;
+use crate::bits::{self, Bits};
+use crate::emitter::Emitter;
+use crate::expr::{Access, Expr};
+use crate::nest::{Axes, Point, Run, Step, Stride};
+
+/// More rows than this only add code.
+const MOST_ROWS: u32 = 16;
+/// The loop over the depth is unrolled until a turn has about this many multiplications.
+const PRODUCTS_PER_TURN: u32 = 48;
+/// A recipe of up to this cost is followed as the sums are loaded.
+const CHEAP: u32 = 4;
+
+#[derive(Clone, Copy)]
+pub struct Blocking {
+    lanes: u32,
+    vectors: u32,
+    rows: u32,
+    /// The height of the blocks that take what `rows` leaves over.
+    pub fewest_rows: u32,
+}
+
+impl Blocking {
+    /// Fills the registers with sums, but for one row of vectors, a broadcast and a product.
+    pub fn new(em: &Emitter, sum: Elem, height: u32, width: u32) -> Blocking {
+        let (lanes, registers) = (em.lanes_of(sum).min(width), em.level.vector_registers());
+        let vectors = (width / lanes).min(registers / 8);
+        // Eight independent sums keep two multipliers busy through their latency.
+        let fewest_rows = (registers / 4 / vectors).min(height);
+        let rows = ((registers - vectors - 2) / vectors).min(MOST_ROWS).min(height);
+        Blocking { lanes, vectors, rows: rows / fewest_rows * fewest_rows, fewest_rows }
+    }
+
+    pub fn columns(self) -> u32 {
+        self.lanes * self.vectors
+    }
+}
+
+/// `sums[y][x] = initial[y][x] + Σ scalars[y][k] * vectors[k][x]`, for each batch.
+pub struct Product {
+    pub arithmetic: Arithmetic,
+    pub scalars: Panel,
+    pub vectors: Panel,
+    /// In words, and a multiple of `depth_step`.
+    pub depth: Value,
+    pub depth_step: u32,
+    /// The bits of the batch, of `y` and of `x`.
+    pub axes: [Bits; 3],
+    /// How much of `y` and of `x` is needed.
+    pub extents: [Value; 2],
+    pub initial: Expr,
+    pub sums: Access,
+}
+
+impl Product {
+    pub fn emit(&self, em: &mut Emitter, blocking: Blocking) {
+        let initial = if self.can_fold_initial(em) {
+            self.initial
+        } else {
+            em.store(self.sums, self.initial);
+            em.exprs.read(self.sums)
+        };
+        let (zero, fewest) = (em.count(0), i64::from(blocking.fewest_rows));
+        let height = em.b.binary_int(Binary::Add, self.extents[0], fewest - 1);
+        let height = em.b.binary_int(Binary::And, height, -fewest);
+        let left_over = match blocking.rows == blocking.fewest_rows {
+            true => zero,
+            false => em.b.binary_int(Binary::URem, height, blocking.rows.into()),
+        };
+        let tall_end = em.b.binary(Binary::Sub, height, left_over);
+        let (batches, columns) =
+            (em.up_to(bits::size(self.axes[0]), 1), [zero, self.extents[1], em.count(blocking.columns())]);
+        em.repeat(batches, &[], |em, batch, _| {
+            em.repeat(columns, &[], |em, x, _| {
+                for (start, end, rows) in [(zero, tall_end, blocking.rows), (tall_end, height, blocking.fewest_rows)] {
+                    let bounds = [start, end, em.count(rows)];
+                    em.repeat(bounds, &[], |em, y, _| {
+                        self.block(em, Blocking { rows, ..blocking }, initial, [batch, y, x]);
+                        vec![]
+                    });
+                }
+                vec![]
+            })
+        });
+    }
+
+    /// Whether the initial sums are a little arithmetic on scratch that is laid out as the sums are.
+    fn can_fold_initial(&self, em: &mut Emitter) -> bool {
+        let (exprs, x) = (&em.exprs, self.axes[2]);
+        let parts = exprs.parts([self.initial]);
+        let is_plain = |&part: &Expr| match exprs[part].node {
+            crate::expr::Node::Index(map) => bits::stretches(x, |low, high| map.keeps_adjacent(low, high)).len() <= 1,
+            _ if exprs.as_load(part).is_none() => true,
+            _ => exprs.as_array(part).is_some_and(|array| matches!(exprs.stride(array, x), Stride::Known(0 | 1))),
+        };
+        exprs[self.initial].cost <= CHEAP && parts.iter().all(is_plain)
+    }
+
+    fn block(&self, em: &mut Emitter, blocking: Blocking, initial: Expr, corner: [Value; 3]) {
+        let (Blocking { lanes, vectors, rows, .. }, [batch, y, x]) = (blocking, corner);
+        let (word, axes) = (self.arithmetic.word(), Axes::along(self.axes[2], lanes));
+        let mut sums = vec![];
+        let mut targets = vec![];
+        for row in 0..rows {
+            let y = em.b.binary_int(Binary::Add, y, row.into());
+            let point = Point::default().with(self.axes[0], batch).with(self.axes[1], y).with(self.axes[2], x);
+            let target = em.value_at(self.sums.pointer, &point);
+            let mut run = Run::new(em, &axes, point, None);
+            run.analyse(em, [initial]);
+            for offset in (0..vectors).map(|vector| vector * lanes) {
+                targets.push(em.b.add_bytes(target, (offset * self.sums.elem.bytes()).into()));
+                sums.push(Step::new(&run, em.count(offset)).value(em, initial));
+            }
+        }
+
+        let (scalars, columns) = (self.scalars.address(em, word, batch, y), self.vectors.address(em, word, batch, x));
+        let unroll = (1 << (PRODUCTS_PER_TURN / (rows * vectors)).clamp(1, 4).ilog2()).min(self.depth_step);
+        let bounds = [em.count(0), self.depth, em.count(unroll)];
+        let sums = em.repeat(bounds, &sums, |em, first, sums| {
+            let scalars = em.b.add_ptr(scalars, first, self.scalars.depth * word.bytes());
+            let columns = em.b.add_ptr(columns, first, self.vectors.depth * word.bytes());
+            let load = |em: &mut Emitter, base: Value, words: u32, ty: Type| {
+                let pointer = em.b.add_bytes(base, i64::from(words) * i64::from(word.bytes()));
+                em.b.load(pointer, ty)
+            };
+            let mut sums = sums.to_vec();
+            for k in 0..unroll {
+                let vector =
+                    |vector: u32| load(em, columns, k * self.vectors.depth + vector * lanes, Type::vector(word, lanes));
+                let right: Vec<Value> = (0..vectors).map(vector).collect();
+                for (row, sums) in (0..rows).zip(sums.chunks_mut(vectors as usize)) {
+                    let left = load(em, scalars, k * self.scalars.depth + row * self.scalars.free, word.into());
+                    let left = em.b.splat(left, lanes);
+                    sums.iter_mut()
+                        .zip(&right)
+                        .for_each(|(sum, &right)| *sum = self.multiply_add(em, *sum, left, right));
+                }
+            }
+            sums
+        });
+        targets.into_iter().zip(sums).for_each(|(target, sum)| em.b.store(target, sum));
+    }
+
+    fn multiply_add(&self, em: &mut Emitter, sum: Value, a: Value, b: Value) -> Value {
+        match self.arithmetic {
+            Arithmetic::Pairs(native, _) => em.b.op(LoopOp::Native(native), &[sum, b, a], em.b.ty(sum)),
+            Arithmetic::Plain(elem) if elem.is_float() => em.b.op(Pointwise::MulAdd, &[a, b, sum], em.b.ty(sum)),
+            Arithmetic::Plain(_) => {
+                let product = em.b.binary(Binary::Mul, a, b);
+                em.b.binary(Binary::Add, sum, product)
+            }
+        }
+    }
+}

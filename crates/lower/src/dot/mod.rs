@@ -1,0 +1,209 @@
+//! `dot`: operands are packed by ordinary fused nests, then multiplied by a register microkernel.
+//!
+//! One operand is read as vectors and the other is broadcast element by element. Normally `b` gives the vectors;
+//! *swapped*, `a` does and the sums are kept transposed. A product with only a row or two in use skips packing.
+
+mod kernel;
+mod pack;
+mod rows;
+
+use oarlock_abi::Level;
+use oarlock_ir::{Binary, Compare, Control, Elem, Native, Shape, Type, Value};
+
+use self::kernel::{Blocking, Product};
+use self::pack::Packer;
+use crate::bits::{self, Bits};
+use crate::emitter::Emitter;
+use crate::expr::{Access, Expr};
+
+/// The merged turns of a loop add up to about this many words of depth…
+const MERGED_DEPTH: u32 = 256;
+/// …unless their panels would then take more than this, which is to stay in a core's second-level cache.
+const MERGED_BYTES: u32 = 256 << 10;
+/// Up to this many rows are multiplied without packing.
+const FEW_ROWS: i64 = 2;
+
+/// A tile, and which bits of its index are which axis.
+#[derive(Clone, Copy)]
+pub struct Operand {
+    value: Expr,
+    batch: Bits,
+    /// The axis that the result has too.
+    free: Bits,
+    /// The axis that is summed over.
+    depth: Bits,
+}
+
+/// The bits of the batch, row and column axes.
+fn matrix_axes(shape: Shape) -> [Bits; 3] {
+    let [rows, columns] = [2, 1].map(|from_end| bits::range(shape.axis_bits(shape.rank() - from_end)));
+    [(shape.size() - 1) & !(rows | columns), rows, columns]
+}
+
+impl Operand {
+    pub fn left(value: Expr, shape: Shape) -> Operand {
+        let [batch, free, depth] = matrix_axes(shape);
+        Operand { value, batch, free, depth }
+    }
+
+    pub fn right(value: Expr, shape: Shape) -> Operand {
+        let [batch, depth, free] = matrix_axes(shape);
+        Operand { value, batch, free, depth }
+    }
+
+    fn runs_along_depth(&self, em: &Emitter) -> bool {
+        em.exprs.natural_bit(self.value) & self.depth != 0
+    }
+}
+
+/// How the microkernel multiplies.
+#[derive(Clone, Copy, PartialEq)]
+enum Arithmetic {
+    Plain(Elem),
+    /// Each 32-bit word holds two neighbours along the depth, of this type.
+    Pairs(Native, Elem),
+}
+
+impl Arithmetic {
+    fn word(self) -> Elem {
+        if let Arithmetic::Plain(elem) = self { elem } else { Elem::I32 }
+    }
+
+    fn sum(self) -> Elem {
+        if let Arithmetic::Pairs(Native::DotPairsBf16, _) = self { Elem::F32 } else { self.word() }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Schedule {
+    /// For `a` and `b`: a condition without which it is still packed from an earlier turn of the loop.
+    Now { pack_only_if: [Option<Value>; 2] },
+    /// The product may wait for later turns of the loop, which only adds to the sums.
+    Merged { turn: Value, is_last: Value },
+}
+
+pub struct Dot {
+    operands: [Operand; 2],
+    arithmetic: Arithmetic,
+    /// The result's batch, row and column bits.
+    axes: [Bits; 3],
+}
+
+impl Dot {
+    pub fn new(level: Level, a: Operand, b: Operand, input: Elem, result: Type) -> Dot {
+        let has_pairs = a.depth != 0 && result.elem.bits() <= 32;
+        let fits_bf16 = input == Elem::BF16 || (input.is_float() && input.bits() == 8);
+        let arithmetic = match result.elem {
+            _ if has_pairs && fits_bf16 && level == Level::Avx512Bf16 => {
+                Arithmetic::Pairs(Native::DotPairsBf16, Elem::BF16)
+            }
+            _ if has_pairs && input.is_int() && input.bits() <= 16 => Arithmetic::Pairs(Native::DotPairsI16, Elem::I16),
+            elem if elem.bits().max(input.bits()) == 64 => {
+                Arithmetic::Plain(if elem.is_float() { Elem::F64 } else { Elem::I64 })
+            }
+            elem => Arithmetic::Plain(if elem.is_float() { Elem::F32 } else { Elem::I32 }),
+        };
+        Dot { operands: [a, b], arithmetic, axes: matrix_axes(result.shape) }
+    }
+
+    pub fn sum_elem(&self) -> Elem {
+        self.arithmetic.sum()
+    }
+
+    /// The bits of the result's rows and of its columns.
+    pub fn result_axes(&self) -> [Bits; 2] {
+        [self.axes[1], self.axes[2]]
+    }
+
+    /// Swapping pays if `b` is too narrow to fill a vector, or if it spares the larger of two transpositions.
+    /// Transposed sums cost one more, which only a loop that merges its turns makes up for.
+    pub fn is_better_swapped(&self, em: &Emitter, merges: bool) -> bool {
+        let [a, b] = self.operands;
+        let (rows, columns, lanes) = (bits::size(a.free), bits::size(b.free), em.lanes_of(self.sum_elem()));
+        if rows.min(lanes) != columns.min(lanes) {
+            return rows > columns;
+        }
+        merges && b.runs_along_depth(em) && (rows < columns || !a.runs_along_depth(em))
+    }
+
+    pub fn new_sums(&self, em: &mut Emitter, swapped: bool) -> Access {
+        let [batch, rows, columns] = self.axes;
+        em.array(self.sum_elem(), &if swapped { [rows, columns, batch] } else { [columns, rows, batch] })
+    }
+
+    /// Stores `initial + a × b` in `sums`, at least for the rows and columns below `extents`.
+    pub fn emit(
+        &self,
+        em: &mut Emitter,
+        initial: Expr,
+        sums: Access,
+        swapped: bool,
+        extents: [Value; 2],
+        schedule: Schedule,
+    ) {
+        let (scalars, vectors) = if swapped { (1, 0) } else { (0, 1) };
+        let [y, x] = [scalars, vectors].map(|index| self.result_axes()[index]);
+        let blocking = Blocking::new(em, self.sum_elem(), bits::size(y), bits::size(x));
+        let words = bits::size(self.operands[0].depth) >> u32::from(matches!(self.arithmetic, Arithmetic::Pairs(..)));
+        let turns = match schedule {
+            Schedule::Merged { .. } => {
+                let bytes = bits::size(self.axes[0]) * (bits::size(y) + bits::size(x)) * self.arithmetic.word().bytes();
+                1 << (MERGED_DEPTH.min(MERGED_BYTES / bytes) / words).max(1).ilog2()
+            }
+            Schedule::Now { .. } => 1,
+        };
+        let packers = [0, 1].map(|index| {
+            let granule = if index == vectors { blocking.columns() } else { blocking.fewest_rows };
+            Packer::new(em, self.operands[index], self.arithmetic, index == vectors, turns, granule)
+        });
+        let (zero, mut waiting) = (em.count(0), [true; 2]);
+        if let Schedule::Now { pack_only_if } = schedule {
+            for (index, condition) in pack_only_if.into_iter().enumerate() {
+                let Some(condition) = condition else { continue };
+                packers[index].outlive_turn(em);
+                em.when(condition, |em| packers[index].pack(em, zero, None));
+                waiting[index] = false;
+            }
+        }
+
+        let is_few = match em.b.int_of(extents[0]) {
+            Some(rows) => em.b.int(Elem::I1, (rows == 1).into()),
+            None => em.b.compare_int(Compare::SLt, extents[0], FEW_ROWS + 1),
+        };
+        em.branch(is_few, |em, is_few| {
+            if is_few {
+                let work = em.work;
+                self.emit_rows(em, initial, sums, extents[0]);
+                em.work = work + 16;
+                return vec![];
+            }
+            let (slot, due) = match schedule {
+                Schedule::Merged { turn, is_last } => {
+                    let slot = em.b.binary_int(Binary::And, turn, i64::from(turns) - 1);
+                    let is_full = em.b.compare_int(Compare::Eq, slot, i64::from(turns) - 1);
+                    (slot, em.b.binary(Binary::Or, is_full, is_last))
+                }
+                Schedule::Now { .. } => (zero, em.b.int(Elem::I1, 1)),
+            };
+            (0..2)
+                .filter(|&index| waiting[index])
+                .for_each(|index| packers[index].pack(em, slot, Some(extents[index])));
+            let filled = em.b.binary_int(Binary::Add, slot, 1);
+            let product = Product {
+                arithmetic: self.arithmetic,
+                scalars: packers[scalars].panel,
+                vectors: packers[vectors].panel,
+                depth: em.b.binary_int(Binary::Mul, filled, words.into()),
+                depth_step: words,
+                axes: [self.axes[0], y, x],
+                extents: [extents[scalars], extents[vectors]],
+                initial,
+                sums,
+            };
+            em.when(due, |em| product.emit(em, blocking));
+            vec![]
+        });
+        let size = u64::from(bits::size(self.axes.iter().sum()));
+        em.work += size * u64::from(words) / u64::from(2 * em.lanes_of(self.sum_elem()));
+    }
+}

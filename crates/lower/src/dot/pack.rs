@@ -1,0 +1,167 @@
+//! Copies an operand into the panel that the microkernel reads. Being a nest, the copy absorbs masks,
+//! wraparound, conversion and whatever else the operand's recipe holds.
+
+use oarlock_ir::{Binary, Cast, Elem, Value};
+
+use super::{Arithmetic, Operand};
+use crate::bits::{self, BitMap, Bits};
+use crate::emitter::Emitter;
+use crate::expr::{Access, Expr, Place};
+use crate::nest::{Point, Stride};
+use crate::scratch::Buffer;
+
+/// Lines of a panel are this much further apart than they need be, so that they fall into all sets of the cache.
+const SKEW_BYTES: u32 = 64;
+
+/// Words in scratch. The strides are in words.
+#[derive(Clone, Copy)]
+pub struct Panel {
+    pub start: Expr,
+    pub batch: u32,
+    pub free: u32,
+    pub depth: u32,
+}
+
+pub struct Packer {
+    operand: Operand,
+    arithmetic: Arithmetic,
+    pub panel: Panel,
+    /// `None` if the operand already lies in scratch as a panel would.
+    buffer: Option<Buffer>,
+    /// The microkernel reads up to a multiple of this along the free axis.
+    granule: u32,
+}
+
+pub fn converted(em: &mut Emitter, value: Expr, to: Elem) -> Expr {
+    em.exprs.cast(if to.is_float() { Cast::Float } else { Cast::SExt }, value, to)
+}
+
+impl Packer {
+    /// The panel has room for `turns` tiles along its depth.
+    pub fn new(
+        em: &mut Emitter,
+        operand: Operand,
+        arithmetic: Arithmetic,
+        as_vectors: bool,
+        turns: u32,
+        granule: u32,
+    ) -> Packer {
+        let word = arithmetic.word();
+        let usable = |panel: &Panel| turns == 1 && (panel.free == 1 || !as_vectors);
+        if let Some(panel) = existing_panel(em, operand, arithmetic).filter(usable) {
+            return Packer { operand, arithmetic, panel, buffer: None, granule };
+        }
+        let (free, depth) = (bits::size(operand.free), bits::size(word_depth(operand, arithmetic)) * turns);
+        let skewed =
+            |words: u32| if words * word.bytes() > 2 * SKEW_BYTES { words + SKEW_BYTES / word.bytes() } else { words };
+        let along_free = as_vectors || em.exprs.natural_bit(operand.value) & operand.free != 0;
+        let (free_stride, depth_stride, batch) = match along_free {
+            true => (1, skewed(free), skewed(free) * depth),
+            false => (skewed(depth), 1, skewed(depth) * free),
+        };
+        let buffer = em.allocate(u64::from(batch) * u64::from(bits::size(operand.batch) * word.bytes()));
+        if turns > 1 {
+            em.scratch.outlive_turn(buffer);
+        }
+        let first = em.exprs.int(Elem::I64, 0);
+        let panel =
+            Panel { start: em.element(buffer, word, first).pointer, batch, free: free_stride, depth: depth_stride };
+        Packer { operand, arithmetic, panel, buffer: Some(buffer), granule }
+    }
+
+    pub fn outlive_turn(&self, em: &mut Emitter) {
+        self.buffer.into_iter().for_each(|buffer| em.scratch.outlive_turn(buffer));
+    }
+
+    /// Fills the panel's `slot`th tile, up to `extent` along the free axis.
+    pub fn pack(&self, em: &mut Emitter, slot: Value, extent: Option<Value>) {
+        let Some(buffer) = self.buffer else { return };
+        let Operand { value, batch, free, depth } = self.operand;
+        let (word, words) = (self.arithmetic.word(), word_depth(self.operand, self.arithmetic));
+        let first = em.b.binary_int(Binary::Mul, slot, (bits::size(words) * self.panel.depth).into());
+        let mut index = em.lift(first);
+        for (axis, stride) in [(batch, self.panel.batch), (free, self.panel.free), (words, self.panel.depth)] {
+            let position = em.exprs.position(axis);
+            let offset = em.exprs.binary_int(Binary::Mul, position, stride.into());
+            index = em.exprs.binary(Binary::Add, index, offset);
+        }
+        let mut to = em.element(buffer, word, index);
+        to.mask = extent.map_or(to.mask, |extent| em.below(free, extent, self.granule));
+
+        let runs_along_depth = self.operand.runs_along_depth(em);
+        let must_transpose = runs_along_depth && self.panel.free == 1 && bits::size(free).min(bits::size(words)) >= 4;
+        let value = match self.arithmetic {
+            Arithmetic::Plain(elem) => converted(em, value, elem),
+            Arithmetic::Pairs(_, half) if runs_along_depth => {
+                // Neighbours along the depth already lie side by side, so halves that are stored densely are words.
+                let (value, side) = (converted(em, value, half), depth & !words);
+                if self.panel.depth == 1 {
+                    let halves = self.halves(em, buffer, first, to.mask, half);
+                    return em.store(halves, value);
+                }
+                let halves = Access { mask: to.mask, ..em.array(half, &[depth, free, batch]) };
+                em.store(halves, value);
+                let Place::Scratch(dense) = halves.place else { unreachable!("arrays are in scratch") };
+                let layout = BitMap::packing(&[depth & !side, free, batch]);
+                let index = em.exprs.leaf(crate::expr::Node::Index(layout), Elem::I64);
+                let pairs = em.element(dense, word, index);
+                em.exprs.read(pairs)
+            }
+            Arithmetic::Pairs(_, half) => {
+                let (value, side) = (converted(em, value, half), depth & !words);
+                let exprs = &mut em.exprs;
+                let [low, high] = [0, side].map(|ones| {
+                    let one = exprs.reindex(value, &BitMap::moving([(!side, !side)]), ones);
+                    let bits = exprs.cast(Cast::Bitcast, one, Elem::I16);
+                    exprs.cast(Cast::ZExt, bits, word)
+                });
+                let high = exprs.binary_int(Binary::Shl, high, 16);
+                exprs.binary(Binary::Or, low, high)
+            }
+        };
+        if must_transpose { em.store_transposed(to, value, free, words) } else { em.store(to, value) }
+    }
+
+    /// The halves of the words of a tile that starts at word `first`, in a panel that is dense along its depth.
+    fn halves(&self, em: &mut Emitter, buffer: Buffer, first: Value, mask: Expr, half: Elem) -> Access {
+        let first = em.b.binary_int(Binary::Mul, first, 2);
+        let mut index = em.lift(first);
+        let Operand { batch, free, depth, .. } = self.operand;
+        for (axis, stride) in [(batch, 2 * self.panel.batch), (free, 2 * self.panel.free), (depth, 1)] {
+            let position = em.exprs.position(axis);
+            let offset = em.exprs.binary_int(Binary::Mul, position, stride.into());
+            index = em.exprs.binary(Binary::Add, index, offset);
+        }
+        Access { mask, ..em.element(buffer, half, index) }
+    }
+}
+
+/// The bits that count words along the depth.
+fn word_depth(operand: Operand, arithmetic: Arithmetic) -> Bits {
+    if let Arithmetic::Pairs(..) = arithmetic { operand.depth & (operand.depth - 1) } else { operand.depth }
+}
+
+fn existing_panel(em: &mut Emitter, operand: Operand, arithmetic: Arithmetic) -> Option<Panel> {
+    let access = em.exprs.as_array(operand.value).filter(|access| arithmetic == Arithmetic::Plain(access.elem))?;
+    let stride_of = |axis: Bits| {
+        let mut strides = bits::each(axis).map(|bit| em.exprs.stride(access, 1 << bit));
+        let Some(first) = strides.next() else { return Some(1) };
+        let Stride::Known(first) = first else { return None };
+        strides
+            .zip(1..)
+            .all(|(stride, log2)| stride == Stride::Known(first << log2))
+            .then(|| u32::try_from(first).ok())?
+    };
+    let (batch, free, depth) = (stride_of(operand.batch)?, stride_of(operand.free)?, stride_of(operand.depth)?);
+    let start = em.exprs.reindex(access.pointer, &BitMap::default(), 0);
+    Some(Panel { start, batch, free, depth })
+}
+
+impl Panel {
+    /// The address of the word at these positions of the batch and free axes.
+    pub fn address(&self, em: &mut Emitter, word: Elem, batch: Value, free: Value) -> Value {
+        let start = em.value_at(self.start, &Point::default());
+        let start = em.b.add_ptr(start, batch, self.batch * word.bytes());
+        em.b.add_ptr(start, free, self.free * word.bytes())
+    }
+}

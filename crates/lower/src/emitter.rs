@@ -1,0 +1,105 @@
+//! The state that all loop generators share.
+
+use oarlock_abi::Level;
+use oarlock_ir::{Binary, Builder, Cast, Compare, Elem, Loc, LoopOp, Value};
+
+use crate::bits::{self, BitMap, Bits};
+use crate::expr::{Access, Expr, Exprs, Node, Place};
+use crate::nest::Point;
+use crate::notes::Slowdown;
+use crate::scratch::{Buffer, Scratch};
+
+pub struct Emitter {
+    pub b: Builder,
+    pub exprs: Exprs,
+    pub scratch: Scratch,
+    pub level: Level,
+    pub arena: Value,
+    pub slowdowns: Vec<(Loc, Slowdown)>,
+    /// See [`oarlock_abi::KernelInfo::work`].
+    pub work: u64,
+}
+
+impl AsMut<Builder> for Emitter {
+    fn as_mut(&mut self) -> &mut Builder {
+        &mut self.b
+    }
+}
+
+impl Emitter {
+    pub fn new(b: Builder, level: Level, arena: Value) -> Emitter {
+        Emitter { b, exprs: Exprs::default(), scratch: Scratch::default(), level, arena, slowdowns: vec![], work: 0 }
+    }
+
+    pub fn at(&mut self, loc: Loc) {
+        (self.b.loc, self.exprs.loc) = (loc, loc);
+    }
+
+    /// An `I64`, the type of every loop counter.
+    pub fn count(&mut self, value: impl Into<i64>) -> Value {
+        self.b.int(Elem::I64, value.into())
+    }
+
+    /// The bounds of a loop over `0..end`.
+    pub fn up_to(&mut self, end: impl Into<i64>, step: u32) -> [Value; 3] {
+        [self.count(0), self.count(end), self.count(step)]
+    }
+
+    pub fn lanes_of(&self, elem: Elem) -> u32 {
+        self.level.vector_bytes() / elem.bytes()
+    }
+
+    /// A scalar of the loop IR as a recipe.
+    pub fn lift(&mut self, value: Value) -> Expr {
+        let node = self.b.bits_of(value).map_or(Node::Scalar(value), Node::Const);
+        self.exprs.leaf(node, self.b.ty(value).elem)
+    }
+
+    pub fn allocate(&mut self, bytes: u64) -> Buffer {
+        self.scratch.allocate(bytes, self.b.loc)
+    }
+
+    pub fn address(&mut self, buffer: Buffer) -> Value {
+        self.scratch.touch(buffer);
+        self.b.op(LoopOp::Buffer(buffer.0), &[self.arena], Elem::Ptr)
+    }
+
+    /// A new dense array with an element for each position of `order`, whose first set varies fastest.
+    pub fn array(&mut self, elem: Elem, order: &[Bits]) -> Access {
+        let layout = BitMap::packing(order);
+        let buffer = self.allocate(u64::from(bits::size(layout.sources())) * u64::from(elem.bytes()));
+        let index = self.exprs.leaf(Node::Index(layout), Elem::I64);
+        self.element(buffer, elem, index)
+    }
+
+    /// The elements of `buffer` that `index` picks.
+    pub fn element(&mut self, buffer: Buffer, elem: Elem, index: Expr) -> Access {
+        let base = self.exprs.leaf(Node::Base(buffer), Elem::Ptr);
+        let pointer = self.exprs.add_ptr(base, index, elem.bytes());
+        Access { place: Place::Scratch(buffer), pointer, mask: self.exprs.truth(true), elem }
+    }
+
+    /// Stores a scalar or a contiguous vector into an array.
+    pub fn store_at(&mut self, array: Access, point: &Point, value: Value) {
+        let value = if array.elem == Elem::I1 { self.b.cast(Cast::ZExt, value, Elem::I8) } else { value };
+        let pointer = self.value_at(array.pointer, point);
+        self.b.store(pointer, value);
+    }
+
+    /// A mask of the positions along `axis` below `extent`, rounded up to a multiple of `granule`.
+    pub fn below(&mut self, axis: Bits, extent: Value, granule: u32) -> Expr {
+        let extent = self.b.binary_int(Binary::Add, extent, i64::from(granule) - 1);
+        let extent = self.b.binary_int(Binary::And, extent, -i64::from(granule));
+        if granule >= bits::size(axis) || self.b.int_of(extent) >= Some(bits::size(axis).into()) {
+            return self.exprs.truth(true);
+        }
+        let (position, extent) = (self.exprs.position(axis), self.lift(extent));
+        self.exprs.compare(Compare::SLt, position, extent)
+    }
+
+    pub fn note(&mut self, loc: Loc, slowdown: Slowdown) {
+        if !self.slowdowns.contains(&(loc, slowdown)) {
+            self.slowdowns.push((loc, slowdown));
+        }
+    }
+}

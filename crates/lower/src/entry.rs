@@ -1,0 +1,117 @@
+//! The entry point around a kernel's body: arguments, the loop over programs, and what the runtime is told.
+
+use std::mem::offset_of;
+
+use oarlock_abi::{Context, KernelInfo, ParamInfo};
+use oarlock_ir::{Binary, Builder, Cast, Compare, Control, Elem, Error, Function, Op, Value, remove_dead_code};
+
+use crate::emitter::Emitter;
+use crate::notes::Slowdown;
+use crate::plan::Plan;
+use crate::walk::{Launch, Walker, may_wait};
+use crate::{Lowered, Options};
+
+/// The most scratch that a thread may need.
+pub const MAX_SCRATCH_BYTES: u64 = 1 << 30;
+/// About what a core's second-level cache holds.
+const BIG_BUFFER_BYTES: u64 = 1 << 20;
+
+/// `kernel` is verified tile IR, best passed through [`crate::prepare`] first.
+pub fn lower(kernel: &Function, options: Options) -> Result<Lowered, Error> {
+    let mut b = Builder::new(&kernel.name, kernel.locations.clone());
+    let context = b.param("context", Elem::Ptr);
+    let [begin, end] = ["begin", "end"].map(|name| b.param(name, Elem::I64));
+    let arena = b.param("scratch", Elem::Ptr);
+    b.param("fresh", Elem::I64);
+    let arguments = load_arguments(&mut b, context, kernel);
+    let grid = [0, 1, 2].map(|axis| load_field(&mut b, context, offset_of!(Context, grid) + 4 * axis, Elem::I32));
+    let first_ids = program_ids(&mut b, begin, grid);
+
+    let plan = Plan::new(kernel, options.assume_disjoint);
+    let mut em = Emitter::new(b, options.level, arena);
+    let (mut sites, bounds) = (vec![], [begin, end, em.count(1)]);
+    em.repeat(bounds, &first_ids, |em, program, ids| {
+        let launch = Launch { context, program, ids: [ids[0], ids[1], ids[2]], grid };
+        sites = Walker::run(em, kernel, &plan, launch, &arguments);
+        next_program_ids(&mut em.b, ids, grid)
+    });
+
+    let largest = em.scratch.largest();
+    if let Some((bytes, loc)) = largest.filter(|&(bytes, _)| bytes > BIG_BUFFER_BYTES) {
+        em.note(loc, Slowdown::BigScratch(bytes));
+    }
+    let (mut function, scratch_bytes) = em.scratch.place(&em.b.finish());
+    if scratch_bytes > MAX_SCRATCH_BYTES {
+        let (needed, limit) = (scratch_bytes >> 20, MAX_SCRATCH_BYTES >> 20);
+        let message = format!(
+            "the kernel's tiles need {needed} MiB of scratch per thread, and the limit is {limit} MiB; use smaller blocks"
+        );
+        return Err(kernel.error(largest.map(|(_, loc)| loc).unwrap_or_default(), message));
+    }
+    remove_dead_code(&mut function);
+
+    let params = param_infos(kernel, &plan);
+    let used = params.iter().filter(|param| param.read || param.written).count();
+    let info = KernelInfo {
+        name: kernel.name.clone(),
+        assumes_disjoint: options.assume_disjoint && used > 1 && !plan.written.is_empty(),
+        params,
+        sites,
+        scratch_bytes,
+        work: em.work + kernel.body.insts.len() as u64 / 4,
+        has_loops: kernel.body.any(&|inst| matches!(inst.op, Op::For | Op::While)),
+        waits: kernel.body.any(&may_wait),
+    };
+    let notes = em.slowdowns.iter().map(|&(loc, slowdown)| slowdown.describe(kernel.location(loc))).collect();
+    Ok(Lowered { function, info, notes })
+}
+
+fn param_infos(kernel: &Function, plan: &Plan) -> Vec<ParamInfo> {
+    let info = |(name, &param): (&String, &Value)| {
+        let elem = kernel.ty(param).elem;
+        let reaches = |origins| elem == Elem::Ptr && plan.derived_from(param).meets(origins);
+        ParamInfo { name: name.clone(), elem, read: reaches(plan.read), written: reaches(plan.written) }
+    };
+    kernel.param_names.iter().zip(&kernel.body.args).map(info).collect()
+}
+
+fn load_field(b: &mut Builder, base: Value, offset: usize, elem: Elem) -> Value {
+    let address = b.add_bytes(base, offset as i64);
+    if elem != Elem::I1 {
+        return b.load(address, elem);
+    }
+    let byte = b.load(address, Elem::I8);
+    b.cast(Cast::Trunc, byte, Elem::I1)
+}
+
+fn load_arguments(b: &mut Builder, context: Value, kernel: &Function) -> Vec<Value> {
+    let words = load_field(b, context, offset_of!(Context, arguments), Elem::Ptr);
+    kernel
+        .body
+        .args
+        .iter()
+        .enumerate()
+        .map(|(index, &param)| load_field(b, words, 8 * index, kernel.ty(param).elem))
+        .collect()
+}
+
+fn program_ids(b: &mut Builder, mut program: Value, grid: [Value; 3]) -> [Value; 3] {
+    grid.map(|size| {
+        let size = b.cast(Cast::ZExt, size, Elem::I64);
+        let id = b.binary(Binary::URem, program, size);
+        program = b.binary(Binary::UDiv, program, size);
+        b.cast(Cast::Trunc, id, Elem::I32)
+    })
+}
+
+/// Counts up with carries, which is much quicker than dividing for each program.
+fn next_program_ids(b: &mut Builder, ids: &[Value], grid: [Value; 3]) -> Vec<Value> {
+    let (zero, mut carry) = (b.int(Elem::I32, 0), b.int(Elem::I32, 1));
+    let next = |(&id, size): (&Value, Value)| {
+        let id = b.binary(Binary::Add, id, carry);
+        let wraps = b.compare(Compare::Eq, id, size);
+        carry = b.cast(Cast::ZExt, wraps, Elem::I32);
+        b.select(wraps, zero, id)
+    };
+    ids.iter().zip(grid).map(next).collect()
+}

@@ -1,0 +1,240 @@
+//! Loads and stores of one vector, by the cheapest means that the pattern of its addresses allows.
+//!
+//! No masked-off address of the user's memory is touched.
+
+use oarlock_ir::{Binary, Compare, Control, Elem, Loc, LoopOp, Type, Value};
+
+use super::run::Line;
+use super::vector::Step;
+use crate::emitter::Emitter;
+use crate::expr::{Access, Expr, Place};
+use crate::notes::Slowdown;
+
+/// Addresses that span more vectors than this are gathered.
+const MOST_WINDOWS: i64 = 4;
+
+enum Pattern {
+    /// All lanes have this address.
+    Same(Value),
+    /// Equal parts of the vector, each contiguous from its address.
+    Pieces(Vec<Value>),
+    /// Each lane's distance in elements from this address.
+    Near(Value, Vec<u32>),
+    /// Contiguous from this address if the condition holds, and else scattered.
+    Guarded(Value, Value),
+    Scattered,
+}
+
+impl Step<'_> {
+    fn pattern(&self, em: &mut Emitter, access: Access) -> Pattern {
+        let Some(mut line) = self.run.line(em, self.run.known(access.pointer)) else { return Pattern::Scattered };
+        let (axes, size) = (self.run.axes, i64::from(access.elem.bytes()));
+        if self.assumed.is_some_and(|assumed| assumed.contiguous.contains(&access.pointer)) {
+            line.step = em.count(size);
+        }
+        let first = self.first(em, &line);
+        let minor_is_contiguous = line.minor.iter().copied().eq((0..line.minor.len() as i64).map(|lane| lane * size));
+        match element_offsets(em, &line, axes.positions(), size) {
+            Some(offsets) if offsets.iter().copied().eq(0..axes.lanes.into()) => return Pattern::Pieces(vec![first]),
+            Some(offsets) if offsets.iter().all(|&offset| offset == 0) => return Pattern::Same(first),
+            Some(offsets) => {
+                let (low, high) = offsets.iter().fold((0, 0), |(low, high), &at| (at.min(low), at.max(high)));
+                if high - low < MOST_WINDOWS * i64::from(axes.lanes) && !(minor_is_contiguous && line.minor.len() >= 8)
+                {
+                    let lowest = em.b.add_bytes(first, low * size);
+                    return Pattern::Near(lowest, offsets.iter().map(|offset| (offset - low) as u32).collect());
+                }
+            }
+            None if axes.minor.is_empty() && may_be_contiguous(em, access, line.step) => {
+                return Pattern::Guarded(first, em.b.compare_int(Compare::Eq, line.step, size));
+            }
+            None => {}
+        }
+        if axes.minor.is_empty() || !minor_is_contiguous {
+            return Pattern::Scattered;
+        }
+        let piece = |position: u32| {
+            let distance = em.b.binary_int(Binary::Mul, line.step, position.into());
+            em.b.add_ptr(first, distance, 1)
+        };
+        Pattern::Pieces((0..axes.positions()).map(piece).collect())
+    }
+
+    fn active(&mut self, em: &mut Emitter, mask: Expr) -> Value {
+        let mut active = self.inside.unwrap_or_else(|| em.b.int(Type::vector(Elem::I1, self.run.axes.lanes), 1));
+        for conjunct in em.exprs.conjuncts(mask) {
+            let holds = self.value(em, conjunct);
+            active = em.b.binary(Binary::And, active, holds);
+        }
+        active
+    }
+
+    pub(super) fn load(&mut self, em: &mut Emitter, load: Expr) -> Value {
+        let access = em.exprs.as_load(load).expect("only maps and loads vary");
+        let (mask, other) = (self.active(em, access.mask), self.value(em, em.exprs[load].args[2]));
+        let (ty, loc) = (em.b.ty(other), em.exprs[load].loc);
+        let is_array = em.exprs.as_array(load).is_some();
+        let gather = |step: &mut Step, em: &mut Emitter| {
+            let pointers = step.value(em, access.pointer);
+            em.b.op(LoopOp::Gather, &[pointers, mask, other], ty)
+        };
+        match self.pattern(em, access) {
+            // The lanes past a run's end are never used, and reading a little too far in the arena is harmless.
+            Pattern::Pieces(starts) if is_array && starts.len() == 1 => em.b.load(starts[0], ty),
+            Pattern::Pieces(starts) => {
+                let (masks, others) = (split(em, mask, starts.len()), split(em, other, starts.len()));
+                let pieces =
+                    (0..starts.len()).map(|at| load_contiguous(em, starts[at], masks[at], others[at])).collect();
+                concatenate(em, pieces)
+            }
+            Pattern::Same(pointer) => {
+                let (any, zero) = (em.b.op(LoopOp::Any, &[mask], Elem::I1), em.b.int(ty.elem, 0));
+                let value = load_contiguous(em, pointer, any, zero);
+                let value = em.b.splat(value, ty.lanes());
+                em.b.select(mask, value, other)
+            }
+            Pattern::Near(lowest, offsets) => {
+                let whole = is_array && self.inside.is_none();
+                let windows = windows(em, lowest, &offsets, mask, ty.elem);
+                let load_window = |(start, wanted, _): (Value, Value, Vec<u32>)| {
+                    let zero = em.b.int(em.b.ty(wanted).with_elem(ty.elem), 0);
+                    if whole { em.b.load(start, em.b.ty(zero)) } else { load_contiguous(em, start, wanted, zero) }
+                };
+                let loaded = windows.into_iter().map(load_window).collect();
+                let span = concatenate(em, loaded);
+                let value = em.b.shuffle(span, span, offsets);
+                em.b.select(mask, value, other)
+            }
+            Pattern::Guarded(first, contiguous) => {
+                em.note(loc, Slowdown::StrideGuard);
+                em.branch(contiguous, |em, taken| {
+                    vec![if taken { load_contiguous(em, first, mask, other) } else { gather(&mut self.clone(), em) }]
+                })[0]
+            }
+            Pattern::Scattered => {
+                self.note(em, access, loc, Slowdown::Gather);
+                gather(self, em)
+            }
+        }
+    }
+
+    fn note(&self, em: &mut Emitter, access: Access, loc: Loc, slowdown: Slowdown) {
+        if self.run.is_usual() && matches!(access.place, Place::Global(_)) {
+            em.note(loc, slowdown);
+        }
+    }
+
+    /// Evaluates what a store needs, so that it can follow other stores that overwrite its inputs.
+    pub(super) fn prepare_store(&mut self, em: &mut Emitter, access: Access) {
+        self.active(em, access.mask);
+        if em.exprs[access.pointer].has_load {
+            self.value(em, access.pointer);
+        }
+    }
+
+    pub(super) fn store(&mut self, em: &mut Emitter, access: Access, value: Value, loc: Loc) {
+        let mask = self.active(em, access.mask);
+        let scatter = |step: &mut Step, em: &mut Emitter| {
+            let pointers = step.value(em, access.pointer);
+            em.b.effect(LoopOp::Scatter, &[pointers, value, mask]);
+        };
+        match self.pattern(em, access) {
+            Pattern::Pieces(starts) => {
+                let (masks, values) = (split(em, mask, starts.len()), split(em, value, starts.len()));
+                (0..starts.len()).for_each(|at| store_contiguous(em, starts[at], values[at], masks[at]));
+            }
+            Pattern::Near(lowest, offsets)
+                if (1..offsets.len()).all(|lane| !offsets[..lane].contains(&offsets[lane])) =>
+            {
+                for (start, wanted, lanes) in windows(em, lowest, &offsets, mask, access.elem) {
+                    let spread = em.b.shuffle(value, value, lanes);
+                    store_contiguous(em, start, spread, wanted);
+                }
+            }
+            Pattern::Guarded(first, contiguous) => {
+                em.note(loc, Slowdown::StrideGuard);
+                em.branch(contiguous, |em, taken| {
+                    if taken {
+                        store_contiguous(em, first, value, mask)
+                    } else {
+                        scatter(&mut self.clone(), em)
+                    }
+                    vec![]
+                });
+            }
+            _ => {
+                self.note(em, access, loc, Slowdown::Scatter);
+                scatter(self, em);
+            }
+        }
+    }
+}
+
+/// A stride that is unknown may well be 1, unless another axis is the contiguous one.
+pub(super) fn may_be_contiguous(em: &Emitter, access: Access, step: Value) -> bool {
+    em.b.bits_of(step).is_none() && {
+        let bit = em.exprs.contiguous_bit(access);
+        // The clamped and selected addresses of the row itself are forecast as contiguous too.
+        bit == 0 || em.exprs[access.pointer].bits.trailing_zeros() == bit.trailing_zeros()
+    }
+}
+
+/// Each lane's distance in elements from the first, if that is a known, whole and modest number.
+fn element_offsets(em: &Emitter, line: &Line, positions: u32, size: i64) -> Option<Vec<i64>> {
+    let step = if positions == 1 { 0 } else { em.b.int_of(line.step)? };
+    let offset = |position: u32, minor: i64| {
+        let bytes = step.checked_mul(position.into())?.checked_add(minor)?;
+        (bytes % size == 0 && bytes.unsigned_abs() < 1 << 40).then_some(bytes / size)
+    };
+    (0..positions).flat_map(|position| line.minor.iter().map(move |&minor| offset(position, minor))).collect()
+}
+
+/// Covers `offsets` with contiguous vectors. Each has its address, which of its elements an active lane wants,
+/// and a lane that has each element.
+fn windows(em: &mut Emitter, lowest: Value, offsets: &[u32], mask: Value, elem: Elem) -> Vec<(Value, Value, Vec<u32>)> {
+    let lanes = offsets.len() as u32;
+    let span = (offsets.iter().max().expect("a vector has lanes") + 1).next_power_of_two();
+    let width = span.min(lanes);
+    let nobody = em.b.int(em.b.ty(mask), 0);
+    let window = |start: u32| {
+        let owners_of = |at: u32| (0..lanes).filter(|&lane| offsets[lane as usize] == at).collect::<Vec<u32>>();
+        let owners: Vec<Vec<u32>> = (start..start + width).map(owners_of).collect();
+        let mut wanted = em.b.int(Type::vector(Elem::I1, width), 0);
+        for turn in 0..owners.iter().map(Vec::len).max().unwrap_or(0) {
+            let more = em.b.shuffle(mask, nobody, owners.iter().map(|owners| *owners.get(turn).unwrap_or(&lanes)));
+            wanted = em.b.binary(Binary::Or, wanted, more);
+        }
+        let address = em.b.add_bytes(lowest, (start * elem.bytes()).into());
+        (address, wanted, owners.iter().map(|owners| *owners.first().unwrap_or(&0)).collect())
+    };
+    (0..span).step_by(width as usize).map(window).collect()
+}
+
+fn load_contiguous(em: &mut Emitter, pointer: Value, mask: Value, other: Value) -> Value {
+    match em.b.bits_of(mask) {
+        Some(0) => other,
+        Some(_) => em.b.load(pointer, em.b.ty(other)),
+        None => em.b.op(LoopOp::MaskedLoad, &[pointer, mask, other], em.b.ty(other)),
+    }
+}
+
+fn store_contiguous(em: &mut Emitter, pointer: Value, value: Value, mask: Value) {
+    match em.b.bits_of(mask) {
+        Some(0) => {}
+        Some(_) => em.b.store(pointer, value),
+        None => em.b.effect(LoopOp::MaskedStore, &[pointer, value, mask]),
+    }
+}
+
+fn split(em: &mut Emitter, vector: Value, parts: usize) -> Vec<Value> {
+    let width = em.b.ty(vector).lanes() / parts as u32;
+    (0..parts as u32).map(|part| em.b.shuffle(vector, vector, part * width..(part + 1) * width)).collect()
+}
+
+fn concatenate(em: &mut Emitter, mut parts: Vec<Value>) -> Value {
+    while parts.len() > 1 {
+        let width = em.b.ty(parts[0]).lanes();
+        parts = parts.chunks(2).map(|pair| em.b.shuffle(pair[0], pair[1], 0..2 * width)).collect();
+    }
+    parts[0]
+}

@@ -1,0 +1,102 @@
+//! Chooses a nest's loops: which bits of the index lie across the lanes of a vector, and which are counted.
+
+use oarlock_ir::Elem;
+
+use super::{Nest, Stride};
+use crate::bits::{self, BitMap, Bits};
+use crate::emitter::Emitter;
+use crate::expr::{Access, Exprs, Node};
+
+/// Each set of bits is one that every index in the nest keeps together, so indices are linear along it.
+#[derive(Clone, Debug, Default)]
+pub struct Axes {
+    /// The scalar loops, outermost first.
+    pub outer: Vec<Bits>,
+    /// The vector loop.
+    pub row: Bits,
+    /// Axes too narrow to fill a vector. They lie whole in its low lanes, the first lowest.
+    pub minor: Vec<Bits>,
+    pub lanes: u32,
+}
+
+impl Axes {
+    pub fn along(row: Bits, lanes: u32) -> Axes {
+        Axes { row, lanes, ..Axes::default() }
+    }
+
+    pub fn choose(em: &Emitter, nest: &Nest) -> Axes {
+        let exprs = &em.exprs;
+        let (mut sets, accesses) = (linear_sets(exprs, nest), nest.accesses(exprs));
+        let cost = |set: Bits| {
+            let each = accesses.iter().enumerate();
+            each.map(|(index, &access)| access_cost(exprs, access, set, index < nest.stores.len())).sum::<u32>()
+        };
+        let Some(best) = (0..sets.len()).min_by_key(|&index| cost(sets[index])) else { return Axes::along(0, 1) };
+
+        let width = em.lanes_of(widest_data(exprs, nest));
+        let (mut row, mut minor) = (sets.remove(best), vec![]);
+        let mut filled = bits::size(row);
+        while filled < width && !sets.is_empty() {
+            // All lanes of a vector go to one result of a reduction, or each to its own.
+            let alike = |index: &usize| (sets[*index] & nest.reduced == 0) == (row & nest.reduced == 0);
+            let Some(next) = (0..sets.len()).filter(alike).min_by_key(|&index| (sets[index] < row, index)) else {
+                break;
+            };
+            minor.push(std::mem::replace(&mut row, sets.remove(next)));
+            filled *= bits::size(row);
+        }
+        sets.reverse();
+        Axes { outer: sets, row, minor, lanes: filled.min(width) }
+    }
+
+    pub fn minor_bits(&self) -> Bits {
+        self.minor.iter().sum()
+    }
+
+    /// How many lanes each position of the row has.
+    pub fn minor_lanes(&self) -> u32 {
+        bits::size(self.minor_bits())
+    }
+
+    /// How many positions of the row a vector holds.
+    pub fn positions(&self) -> u32 {
+        self.lanes / self.minor_lanes()
+    }
+
+    /// What `map` adds for each minor lane.
+    pub fn minor_offsets(&self, map: &BitMap) -> Vec<i64> {
+        let to_index: BitMap = BitMap::packing(&self.minor).pairs().map(|(bit, place)| (place, bit)).collect();
+        (0..self.minor_lanes()).map(|lane| map.apply(to_index.apply(lane)).into()).collect()
+    }
+}
+
+/// Cuts the domain into sets, lowest first, that no index or reduction of the nest takes apart.
+pub(super) fn linear_sets(exprs: &Exprs, nest: &Nest) -> Vec<Bits> {
+    let roots = nest.roots().into_iter().chain(nest.writes().into_iter().map(|access| access.pointer));
+    let as_index = |part| if let Node::Index(map) = exprs[part].node { Some(map) } else { None };
+    let maps: Vec<BitMap> = exprs.parts(roots).into_iter().filter_map(as_index).collect();
+    bits::stretches(nest.domain, |low, high| {
+        nest.reduced >> low & 1 == nest.reduced >> high & 1 && maps.iter().all(|map| map.keeps_adjacent(low, high))
+    })
+}
+
+/// The relative cost of an access when lanes lie along `set`.
+fn access_cost(exprs: &Exprs, access: Access, set: Bits, is_store: bool) -> u32 {
+    let contiguous_elsewhere = || exprs.contiguous_bit(access) != 0;
+    match exprs.stride(access, set) {
+        Stride::Known(1) => 2,
+        Stride::Known(0) if !is_store => 2,
+        Stride::Known(-4..=-1 | 2..=4) => 6,
+        _ if contiguous_elsewhere() && !is_store => 10,
+        Stride::Runtime if !contiguous_elsewhere() => 8,
+        _ => 64,
+    }
+}
+
+/// The type that decides how many lanes fit a register. Copies of narrow types take more lanes than arithmetic.
+fn widest_data(exprs: &Exprs, nest: &Nest) -> Elem {
+    let is_narrow_copy = |store: &super::Store| {
+        store.to.elem.bytes() < 4 && (exprs.as_load(store.value).is_some() || exprs[store.value].bits == 0)
+    };
+    if nest.reductions.is_empty() && nest.stores.iter().all(is_narrow_copy) { Elem::I16 } else { Elem::I32 }
+}

@@ -1,0 +1,144 @@
+//! Loop nests: stores and reductions over one index space, fused and vectorised.
+//!
+//! A nest has scalar outer loops and one vector loop along a *row* (`axes`). A row is cut into *runs* within
+//! which every address is linear and every bounds mask is constant (`run`), and each run takes an unmasked
+//! loop, a masked one, or none at all (`row`).
+
+mod access;
+mod axes;
+mod reduce;
+mod row;
+mod run;
+mod stride;
+mod transpose;
+mod vector;
+
+use oarlock_ir::{Cast, Control, Elem, Loc, Value};
+
+pub use self::axes::Axes;
+use self::reduce::Accumulators;
+use self::row::Row;
+pub use self::run::{Point, Run};
+pub use self::stride::Stride;
+pub use self::vector::Step;
+use crate::bits::{self, Bits};
+use crate::combiner::Combiner;
+use crate::emitter::Emitter;
+use crate::expr::{Access, Expr, Exprs};
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    pub to: Access,
+    pub value: Expr,
+    pub loc: Loc,
+}
+
+impl Store {
+    /// An `I1` is a byte in memory.
+    pub fn new(exprs: &mut Exprs, to: Access, value: Expr) -> Store {
+        let value = if to.elem == Elem::I1 { exprs.cast(Cast::ZExt, value, Elem::I8) } else { value };
+        Store { to: Access { elem: exprs[value].elem, ..to }, value, loc: exprs.loc }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Reduction {
+    pub inputs: Vec<Expr>,
+    pub combiner: Combiner,
+    /// A scratch array for each result; none if the results are scalars.
+    pub to: Vec<Access>,
+    /// Whether what the arrays hold already is combined in.
+    pub onto: bool,
+}
+
+/// For each position, all values are computed before any is stored. The order of positions is free.
+#[derive(Clone, Debug, Default)]
+pub struct Nest {
+    pub domain: Bits,
+    /// The bits that all the reductions are over.
+    pub reduced: Bits,
+    pub stores: Vec<Store>,
+    pub reductions: Vec<Reduction>,
+}
+
+impl Nest {
+    pub fn store(exprs: &mut Exprs, to: Access, value: Expr) -> Nest {
+        let domain = exprs[to.pointer].bits | exprs[to.mask].bits | exprs[value].bits;
+        Nest { domain, stores: vec![Store::new(exprs, to, value)], ..Nest::default() }
+    }
+
+    pub fn reduction(exprs: &Exprs, reduced: Bits, reduction: Reduction) -> Nest {
+        let mut nest = Nest { domain: 0, reduced, stores: vec![], reductions: vec![reduction] };
+        let targets = nest.writes().into_iter().map(|access| access.pointer);
+        nest.domain = nest.roots().into_iter().chain(targets).fold(reduced, |bits, expr| bits | exprs[expr].bits);
+        nest
+    }
+
+    /// What is evaluated at each position.
+    pub fn roots(&self) -> Vec<Expr> {
+        let stored = self.stores.iter().flat_map(|store| [store.to.mask, store.to.pointer, store.value]);
+        stored.chain(self.reductions.iter().flat_map(|reduction| reduction.inputs.iter().copied())).collect()
+    }
+
+    pub fn map_roots(&mut self, mut change: impl FnMut(Expr) -> Expr) {
+        let stored =
+            self.stores.iter_mut().flat_map(|store| [&mut store.to.mask, &mut store.to.pointer, &mut store.value]);
+        let reduced = self.reductions.iter_mut().flat_map(|reduction| &mut reduction.inputs);
+        stored.chain(reduced).for_each(|root| *root = change(*root));
+    }
+
+    pub fn writes(&self) -> Vec<Access> {
+        let reduced = self.reductions.iter().flat_map(|reduction| reduction.to.iter().copied());
+        self.stores.iter().map(|store| store.to).chain(reduced).collect()
+    }
+
+    /// The accesses made at each position.
+    fn accesses(&self, exprs: &Exprs) -> Vec<Access> {
+        self.stores.iter().map(|store| store.to).chain(exprs.loads(self.roots())).collect()
+    }
+}
+
+impl Emitter {
+    /// Returns the results of the reductions to scalars.
+    pub fn nest(&mut self, mut nest: Nest) -> Vec<Value> {
+        let mut axes = Axes::choose(self, &nest);
+        if self.stage_transposed_loads(&mut nest, &axes) {
+            axes = Axes::choose(self, &nest);
+        }
+        if axes.row & nest.reduced == 0 && axes.row != 0 {
+            reduce::accumulate_in_memory(&mut self.exprs, &mut nest);
+        }
+        let row = Row::new(self, &nest, &axes);
+        self.work += u64::from(bits::size(nest.domain) / axes.lanes).saturating_mul(row.cost.div_ceil(2).into()) + 4;
+
+        let (reduced, kept): (Vec<Bits>, Vec<Bits>) = axes.outer.iter().partition(|&&bits| bits & nest.reduced != 0);
+        let mut scalars = vec![];
+        self.loops(&kept, &Point::default(), vec![], &mut |em, point, _| {
+            let accumulators = Accumulators::new(em, &nest.reductions, axes.lanes);
+            let empty = accumulators.empty(em);
+            let full =
+                em.loops(&reduced, point, empty, &mut |em, point, sums| row.emit(em, point, &accumulators, sums));
+            scalars = accumulators.finish(em, point, &full);
+            vec![]
+        });
+        scalars
+    }
+
+    pub fn store(&mut self, to: Access, value: Expr) {
+        let nest = Nest::store(&mut self.exprs, to, value);
+        self.nest(nest);
+    }
+
+    /// A scalar loop over each set of bits, the first outermost.
+    pub fn loops(
+        &mut self,
+        sets: &[Bits],
+        point: &Point,
+        carried: Vec<Value>,
+        body: &mut dyn FnMut(&mut Emitter, &Point, Vec<Value>) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let Some((&set, inner)) = sets.split_first() else { return body(self, point, carried) };
+        let bounds = self.up_to(bits::size(set), 1);
+        self.repeat(bounds, &carried, |em, at, carried| em.loops(inner, &point.with(set, at), carried.to_vec(), body))
+    }
+}

@@ -1,0 +1,168 @@
+//! The running results of a nest's reductions.
+//!
+//! Along a row they are vectors, folded across their lanes by a fixed tree at the end. A combiner with no known
+//! neutral value also carries a mask of the lanes that hold anything yet.
+
+use oarlock_ir::{Binary, Cast, Elem, Type, Value};
+
+use super::{Nest, Point, Reduction, Store};
+use crate::combiner::Neutral;
+use crate::emitter::Emitter;
+use crate::expr::Exprs;
+
+struct Accumulator<'a> {
+    reduction: &'a Reduction,
+    ops: Option<Vec<Binary>>,
+}
+
+/// The *sums* that the methods pass around are all accumulators' vectors in one list.
+pub struct Accumulators<'a> {
+    each: Vec<Accumulator<'a>>,
+    lanes: u32,
+}
+
+impl Accumulator<'_> {
+    fn inputs(&self) -> usize {
+        self.reduction.inputs.len()
+    }
+
+    fn width(&self) -> usize {
+        self.inputs() + usize::from(self.ops.is_none())
+    }
+
+    /// Combines two sums, of which `right` counts only in the lanes of `only`.
+    fn merge(&self, em: &mut Emitter, left: &[Value], right: &[Value], only: Option<Value>) -> Vec<Value> {
+        let count = self.inputs();
+        let mut merged = self.reduction.combiner.on_vectors(em, &left[..count], &right[..count]);
+        let mut choose = |em: &mut Emitter, condition: Value, otherwise: &[Value]| {
+            merged.iter_mut().zip(otherwise).for_each(|(value, &other)| *value = em.b.select(condition, *value, other));
+        };
+        if self.ops.is_some() {
+            only.into_iter().for_each(|only| choose(em, only, left));
+            return merged;
+        }
+        let right_holds = only.map_or(right[count], |only| em.b.binary(Binary::And, only, right[count]));
+        choose(em, left[count], right);
+        choose(em, right_holds, left);
+        merged.push(em.b.binary(Binary::Or, left[count], right_holds));
+        merged
+    }
+}
+
+impl<'a> Accumulators<'a> {
+    pub fn new(em: &Emitter, reductions: &'a [Reduction], lanes: u32) -> Accumulators<'a> {
+        let accumulator = |reduction: &'a Reduction| {
+            // The 8-bit floats lack some of the neutral values.
+            let has_neutral =
+                reduction.inputs.iter().all(|&input| em.exprs[input].elem.is_int() || em.exprs[input].elem.bits() > 8);
+            Accumulator { reduction, ops: reduction.combiner.ops(&em.exprs).filter(|_| has_neutral) }
+        };
+        Accumulators { each: reductions.iter().map(accumulator).collect(), lanes }
+    }
+
+    /// Each accumulator with its own part of `sums`, and the place of its first input among all inputs.
+    fn with<'s>(&'s self, sums: &'s [Value]) -> impl Iterator<Item = (&'s Accumulator<'a>, &'s [Value], usize)> {
+        self.each.iter().scan((0, 0), move |(sum, input), accumulator| {
+            let item = (accumulator, &sums[*sum..][..accumulator.width()], *input);
+            (*sum, *input) = (*sum + accumulator.width(), *input + accumulator.inputs());
+            Some(item)
+        })
+    }
+
+    pub fn empty(&self, em: &mut Emitter) -> Vec<Value> {
+        let mut sums = vec![];
+        for Accumulator { reduction, ops } in &self.each {
+            for (index, &input) in reduction.inputs.iter().enumerate() {
+                let neutral = ops.as_ref().and_then(|ops| Neutral::of(ops[index])).unwrap_or(Neutral::Int(0));
+                sums.push(neutral.value(em, Type::vector(em.exprs[input].elem, self.lanes)));
+            }
+            sums.extend(ops.is_none().then(|| em.b.int(Type::vector(Elem::I1, self.lanes), 0)));
+        }
+        sums
+    }
+
+    /// Adds the inputs of some steps. They are first combined with each other, which keeps the chain short.
+    pub fn add(&self, em: &mut Emitter, sums: &[Value], steps: Vec<Vec<Value>>, only: Option<Value>) -> Vec<Value> {
+        let mut result = vec![];
+        for (accumulator, sum, first) in self.with(sums) {
+            let mut level: Vec<Vec<Value>> =
+                steps.iter().map(|step| step[first..][..accumulator.inputs()].to_vec()).collect();
+            while level.len() > 1 {
+                level = level
+                    .chunks(2)
+                    .map(|pair| accumulator.reduction.combiner.on_vectors(em, &pair[0], &pair[1]))
+                    .collect();
+            }
+            level[0].extend(accumulator.ops.is_none().then(|| em.b.int(Type::vector(Elem::I1, self.lanes), 1)));
+            result.extend(accumulator.merge(em, sum, &level[0], only));
+        }
+        result
+    }
+
+    /// Adds `count` copies of the scalar `inputs`, if that can be done in one step.
+    pub fn add_copies(&self, em: &mut Emitter, sums: &[Value], inputs: &[Value], count: Value) -> Option<Vec<Value>> {
+        use Binary::*;
+        let ops: Vec<Vec<Binary>> =
+            self.each.iter().map(|accumulator| accumulator.ops.clone()).collect::<Option<_>>()?;
+        let total = |(op, &input): (Binary, &Value)| {
+            let elem = em.b.ty(input).elem;
+            let total = match op {
+                _ if em.b.bits_of(input) == Some(0) => input,
+                Add | Xor => {
+                    let count = em.b.binary_int(And, count, if op == Xor { 1 } else { -1 });
+                    let count = em.b.resize(Cast::ZExt, count, elem);
+                    em.b.binary(Mul, input, count)
+                }
+                FAdd if elem.bits() >= 32 => {
+                    let count = em.b.cast(Cast::SignedToFloat, count, elem);
+                    em.b.binary(FMul, input, count)
+                }
+                FAdd | FMul | Mul => return None,
+                _ => input,
+            };
+            Some(em.b.splat(total, self.lanes))
+        };
+        let totals = ops.concat().into_iter().zip(inputs).map(total).collect::<Option<_>>()?;
+        let first_lane = em.b.lanes(Elem::I1, (0..self.lanes).map(|lane| (lane == 0).into()));
+        Some(self.add(em, sums, vec![totals], Some(first_lane)))
+    }
+
+    /// Folds the lanes and stores the results; returns those that are scalars.
+    pub fn finish(&self, em: &mut Emitter, point: &Point, sums: &[Value]) -> Vec<Value> {
+        let mut scalars = vec![];
+        for (accumulator, sum, _) in self.with(sums) {
+            let mut sum = sum.to_vec();
+            for half in (0..self.lanes.ilog2()).rev().map(|log2| 1 << log2) {
+                let [low, high] =
+                    [0, half].map(|at| Vec::from_iter(sum.iter().map(|&all| em.b.shuffle(all, all, at..at + half))));
+                sum = accumulator.merge(em, &low, &high, None);
+            }
+            sum.truncate(accumulator.inputs());
+            let Reduction { to, onto, combiner, .. } = accumulator.reduction;
+            if to.is_empty() {
+                scalars.extend(sum);
+                continue;
+            }
+            if *onto {
+                let held: Vec<_> = to.iter().map(|&access| em.exprs.read(access)).collect();
+                let held: Vec<_> = held.into_iter().map(|held| em.value_at(held, point)).collect();
+                sum = combiner.on_vectors(em, &held, &sum);
+            }
+            to.iter().zip(sum).for_each(|(&array, value)| em.store_at(array, point, value));
+        }
+        scalars
+    }
+}
+
+/// Turns reductions across rows into updates of their results. Each result sees position 0 first.
+pub fn accumulate_in_memory(exprs: &mut Exprs, nest: &mut Nest) {
+    for Reduction { inputs, combiner, to, onto } in std::mem::take(&mut nest.reductions) {
+        let held: Vec<_> = to.iter().map(|&access| exprs.read(access)).collect();
+        let position = exprs.position(nest.reduced);
+        let is_first = if onto { exprs.truth(false) } else { exprs.is_zero(position) };
+        for ((access, input), combined) in to.into_iter().zip(&inputs).zip(combiner.on_exprs(exprs, &held, &inputs)) {
+            let value = exprs.select(is_first, *input, combined);
+            nest.stores.push(Store::new(exprs, access, value));
+        }
+    }
+}

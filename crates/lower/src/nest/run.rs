@@ -1,0 +1,390 @@
+//! A run: a stretch of a row along which each expression has one simple form.
+//!
+//! Whatever could break a form (an integer that wraps, a bound that is crossed, a remainder that starts over)
+//! ends the run instead. So the forms are exact, and an awkward row only has more and shorter runs.
+
+use oarlock_ir::{Binary, Cast, Compare, Elem, LoopOp, Pointwise, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Axes;
+use super::stride::SHORTEST_RUN;
+use crate::bits::{self, BitMap, Bits};
+use crate::emitter::Emitter;
+use crate::expr::{Expr, Node};
+
+/// A position, as an `I64` for each of some sets of bits. Other bits are 0.
+#[derive(Clone, Default)]
+pub struct Point(Vec<(Bits, Value)>);
+
+impl Point {
+    pub fn with(&self, set: Bits, position: Value) -> Point {
+        let others = self.0.iter().copied().filter(|(bits, _)| *bits != set);
+        Point(others.chain([(set, position)]).collect())
+    }
+
+    pub fn get(&self, set: Bits) -> Option<Value> {
+        self.0.iter().find(|(bits, _)| *bits == set).map(|(_, position)| *position)
+    }
+
+    fn index(&self, em: &mut Emitter, map: &BitMap) -> Value {
+        let mut sum = em.count(0);
+        for &(set, position) in &self.0 {
+            for stretch in bits::stretches(set, |low, high| map.keeps_adjacent(low, high)) {
+                let Some(place) = map.get(stretch.trailing_zeros()) else { continue };
+                let below = (set & ((1 << stretch.trailing_zeros()) - 1)).count_ones();
+                let mut part = em.b.binary_int(Binary::LShr, position, below.into());
+                if stretch.ilog2() < set.ilog2() {
+                    part = em.b.binary_int(Binary::And, part, i64::from(bits::size(stretch)) - 1);
+                }
+                let part = em.b.binary_int(Binary::Shl, part, place.into());
+                sum = em.b.binary(Binary::Add, sum, part);
+            }
+        }
+        sum
+    }
+}
+
+/// `start + step * position + minor[lane]`, wrapping. A pointer steps in bytes.
+#[derive(Clone, Debug)]
+pub struct Line {
+    pub start: Value,
+    pub step: Value,
+    pub minor: Vec<i64>,
+}
+
+impl Line {
+    fn has_minor(&self) -> bool {
+        self.minor.iter().any(|&offset| offset != 0)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Form {
+    Uniform(Value),
+    Linear(Line),
+    Varying,
+}
+
+pub struct Run<'a> {
+    pub axes: &'a Axes,
+    /// Where the run begins.
+    pub point: Point,
+    /// Its length less one. It shrinks as forms are found, so read it after all of them.
+    pub last: Value,
+    /// Whether no integer wraps between the minor lanes of one position, which no length could mend.
+    pub exact: Value,
+    /// The comparisons that may end the run. `None` if nothing may, so that whatever would is varying.
+    cuts: Option<&'a FxHashSet<Expr>>,
+    forms: FxHashMap<Expr, Form>,
+}
+
+impl Emitter {
+    /// `expr` with the bits of `point` fixed.
+    pub fn pin(&mut self, expr: Expr, point: &Point) -> Expr {
+        let fixed: Bits = point.0.iter().map(|(bits, _)| bits).sum();
+        let mut pinned = vec![];
+        for part in self.exprs.parts([expr]) {
+            let (Node::Index(map), elem) = (self.exprs[part].node, self.exprs[part].elem) else { continue };
+            let offset = point.index(self, &map);
+            let offset = self.b.resize(Cast::ZExt, offset, elem);
+            let free = map.pairs().filter(|(bit, _)| fixed >> bit & 1 == 0).collect();
+            let (free, offset) = (self.exprs.leaf(Node::Index(free), elem), self.lift(offset));
+            pinned.push((part, self.exprs.binary(Binary::Add, free, offset)));
+        }
+        self.exprs.replace(expr, &pinned)
+    }
+
+    /// A position along `axis` from which on `mask`, which depends on nothing else, is off.
+    pub fn extent(&mut self, mask: Expr, axis: Bits) -> Value {
+        let (axes, cuts) = (Axes::along(axis, 1), self.exprs.parts([mask]).into_iter().collect());
+        let (zero, size) = (self.count(0), self.count(bits::size(axis)));
+        // Whether the mask is on at `start`, and where that run ends.
+        let probe = |em: &mut Emitter, start: Value| {
+            let mut run = Run::new(em, &axes, Point::default().with(axis, start), Some(&cuts));
+            run.analyse(em, [mask]);
+            let end = em.b.binary(Binary::Add, start, run.last);
+            Some((run.uniform(mask)?, em.b.binary_int(Binary::Add, end, 1)))
+        };
+        let is_linear = |part: &Expr| match self.exprs[*part].node {
+            Node::Index(map) => bits::stretches(axis, |low, high| map.keeps_adjacent(low, high)).len() == 1,
+            _ => true,
+        };
+        if !cuts.iter().all(is_linear) {
+            return size;
+        }
+        let Some((first_on, first_end)) = probe(self, zero) else { return size };
+        let second_start = self.b.binary_int(Binary::UMin, first_end, i64::from(bits::size(axis)) - 1);
+        let Some((second_on, second_end)) = probe(self, second_start) else { return size };
+        let more = self.b.compare(Compare::SLt, second_end, size);
+        let more = self.b.binary(Binary::Or, more, second_on);
+        let extent = self.b.select(first_on, first_end, zero);
+        self.b.select(more, size, extent)
+    }
+
+    /// The value of `expr` at one position.
+    pub fn value_at(&mut self, expr: Expr, point: &Point) -> Value {
+        let axes = Axes::along(0, 1);
+        let form = Run::new(self, &axes, point.clone(), None).form(self, expr);
+        let Form::Uniform(value) = form else { unreachable!("nothing varies without a row") };
+        value
+    }
+}
+
+impl<'a> Run<'a> {
+    /// A run from `point` to the end of the row, until forms shorten it.
+    pub fn new(em: &mut Emitter, axes: &'a Axes, point: Point, cuts: Option<&'a FxHashSet<Expr>>) -> Run<'a> {
+        let (end, start) = (em.count(bits::size(axes.row) - 1), point.get(axes.row).unwrap_or_else(|| em.count(0)));
+        let (last, exact) = (em.b.binary(Binary::Sub, end, start), em.b.int(Elem::I1, 1));
+        Run { axes, point, last, exact, cuts, forms: FxHashMap::default() }
+    }
+
+    /// Whether this is the run that a row normally takes, and not the last resort.
+    pub fn is_usual(&self) -> bool {
+        self.cuts.is_some()
+    }
+
+    pub fn analyse(&mut self, em: &mut Emitter, roots: impl IntoIterator<Item = Expr>) {
+        for root in roots {
+            self.form(em, root);
+        }
+    }
+
+    /// Accesses take a mask apart, which may give expressions that are not among its parts.
+    pub fn analyse_mask(&mut self, em: &mut Emitter, mask: Expr) {
+        let conjuncts = em.exprs.conjuncts(mask);
+        self.analyse(em, conjuncts);
+    }
+
+    /// The form of an expression that has been analysed.
+    pub fn known(&self, expr: Expr) -> &Form {
+        &self.forms[&expr]
+    }
+
+    pub fn uniform(&self, expr: Expr) -> Option<Value> {
+        if let Form::Uniform(value) = self.known(expr) { Some(*value) } else { None }
+    }
+
+    fn form(&mut self, em: &mut Emitter, expr: Expr) -> Form {
+        if let Some(form) = self.forms.get(&expr) {
+            return form.clone();
+        }
+        let (node, elem) = (em.exprs[expr].node, em.exprs[expr].elem);
+        let args: Vec<Form> = em.exprs[expr].args.clone().into_iter().map(|arg| self.form(em, arg)).collect();
+        let uniform: Option<Vec<Value>> = em.exprs[expr].args.iter().map(|&arg| self.uniform(arg)).collect();
+        let form = match (node, uniform) {
+            (Node::Const(bits), _) => Form::Uniform(em.b.constant(elem, bits)),
+            (Node::Scalar(value), _) => Form::Uniform(value),
+            (Node::Base(buffer), _) => Form::Uniform(em.address(buffer)),
+            (Node::Index(map), _) => self.index(em, &map, elem),
+            (Node::Map(op), Some(values)) => Form::Uniform(em.b.op(op, &values, elem)),
+            (Node::Map(op), None) => self.linear(em, expr, op, &args).unwrap_or(Form::Varying),
+            // A wrong form of its mask or address must not lead to an access.
+            (Node::Load(_), Some(values)) => Form::Uniform(match em.b.binary(Binary::And, values[1], self.exact) {
+                mask if em.b.bits_of(mask) == Some(1) => em.b.load(values[0], elem),
+                mask => em.b.op(LoopOp::MaskedLoad, &[values[0], mask, values[2]], elem),
+            }),
+            (Node::Load(_), None) => {
+                self.analyse_mask(em, em.exprs[expr].args[1]);
+                Form::Varying
+            }
+            (Node::Argument(_), _) => unreachable!("arguments are replaced before a nest is built"),
+        };
+        self.forms.insert(expr, form.clone());
+        form
+    }
+
+    fn index(&self, em: &mut Emitter, map: &BitMap, elem: Elem) -> Form {
+        let start = self.point.index(em, map);
+        let start = em.b.resize(Cast::ZExt, start, elem);
+        if map.sources() & (self.axes.row | self.axes.minor_bits()) == 0 {
+            return Form::Uniform(start);
+        }
+        let step = em.b.int(elem, map.apply(self.axes.row & self.axes.row.wrapping_neg()).into());
+        Form::Linear(Line { start, step, minor: self.axes.minor_offsets(map) })
+    }
+
+    pub fn line(&self, em: &mut Emitter, form: &Form) -> Option<Line> {
+        match *form {
+            Form::Uniform(start) if !em.b.ty(start).elem.is_float() => {
+                let step = em.b.int(em.b.ty(start).elem.as_int(), 0);
+                Some(Line { start, step, minor: vec![0; self.axes.minor_lanes() as usize] })
+            }
+            Form::Linear(ref line) => Some(line.clone()),
+            _ => None,
+        }
+    }
+
+    fn linear(&mut self, em: &mut Emitter, expr: Expr, op: Pointwise, args: &[Form]) -> Option<Form> {
+        use Binary::*;
+        let elem = em.exprs[expr].elem;
+        if elem.is_float() || (elem == Elem::I1 && !matches!(op, Pointwise::Compare(_))) {
+            return None;
+        }
+        let lines: Vec<Line> = args.iter().map(|arg| self.line(em, arg)).collect::<Option<_>>()?;
+        let line = match (op, args, &lines[..]) {
+            (Pointwise::Binary(op @ (Add | Sub)), _, [a, b]) => {
+                let start = em.b.binary(op, a.start, b.start);
+                sum(em, start, a, b, if op == Add { 1 } else { -1 })
+            }
+            (Pointwise::Binary(Mul), [_, Form::Uniform(factor)], [line, _])
+            | (Pointwise::Binary(Mul), [Form::Uniform(factor), _], [_, line]) => scaled(em, line, *factor)?,
+            (Pointwise::Binary(Shl), [_, Form::Uniform(shift)], [line, _]) => {
+                let one = em.b.int(elem, 1);
+                let factor = em.b.binary(Shl, one, *shift);
+                scaled(em, line, factor)?
+            }
+            (Pointwise::AddPtr(scale), _, [pointer, offset]) => {
+                let offset = self.extended(em, offset, Cast::SExt, Elem::I64)?;
+                let start = em.b.add_ptr(pointer.start, offset.start, scale);
+                sum(em, start, pointer, &offset, scale.into())
+            }
+            (Pointwise::Cast(cast @ (Cast::SExt | Cast::ZExt)), _, [line]) => self.extended(em, line, cast, elem)?,
+            (Pointwise::Cast(cast @ (Cast::Trunc | Cast::Bitcast)), _, [line]) => Line {
+                start: em.b.cast(cast, line.start, elem),
+                step: em.b.cast(cast, line.step, elem.as_int()),
+                minor: line.minor.clone(),
+            },
+            (Pointwise::Compare(op @ (Compare::SLt | Compare::ULt)), _, [a, b]) if self.cuts?.contains(&expr) => {
+                return self.less(em, a, b, op == Compare::SLt).map(Form::Uniform);
+            }
+            (Pointwise::Select, [Form::Uniform(condition), ..], [_, a, b]) => selected(em, *condition, a, b)?,
+            (Pointwise::Binary(op @ (SMin | SMax | UMin | UMax)), _, [a, b]) if self.cuts?.contains(&expr) => {
+                let less = self.less(em, a, b, matches!(op, SMin | SMax))?;
+                if matches!(op, SMin | UMin) { selected(em, less, a, b)? } else { selected(em, less, b, a)? }
+            }
+            (Pointwise::Binary(op @ (SDiv | UDiv | SRem | URem)), [_, Form::Uniform(divisor)], [line, _]) => {
+                return self.divided(em, op, line, *divisor);
+            }
+            _ => return None,
+        };
+        Some(if em.b.bits_of(line.step) == Some(0) && !line.has_minor() {
+            Form::Uniform(line.start)
+        } else {
+            Form::Linear(line)
+        })
+    }
+
+    /// Ends the run after as many further steps of `step` as fit in the unsigned `room`.
+    fn limit(&mut self, em: &mut Emitter, room: Value, step: i64) {
+        let room = em.b.cast(Cast::ZExt, room, Elem::I64);
+        let steps = em.b.binary_int(Binary::UDiv, room, step.unsigned_abs() as i64);
+        self.last = em.b.binary(Binary::UMin, self.last, steps);
+    }
+
+    /// Ends the run before `line` wraps.
+    fn keep_from_wrapping(&mut self, em: &mut Emitter, line: &Line, signed: bool) -> Option<()> {
+        self.cuts?;
+        let elem = em.b.ty(line.start).elem;
+        // Flipping the sign bit turns the signed order into the unsigned one.
+        let mut room_below = em.b.binary_int(Binary::Xor, line.start, i64::from(signed) << (elem.bits() - 1));
+        let mut room_above = em.b.not(room_below);
+        let minor = || line.minor.iter().map(|&offset| elem.signed(offset as u64));
+        for (room, needed) in [(&mut room_below, minor().min()?.wrapping_neg()), (&mut room_above, minor().max()?)] {
+            if needed != 0 {
+                let short = em.b.compare_int(Compare::ULt, *room, needed);
+                let enough = em.b.not(short);
+                self.exact = em.b.binary(Binary::And, self.exact, enough);
+                *room = em.b.binary_int(Binary::Sub, *room, needed);
+            }
+        }
+        match em.b.int_of(line.step) {
+            Some(0) => {}
+            Some(step) => self.limit(em, if step > 0 { room_above } else { room_below }, step),
+            None if elem.bits() > 32 => return None,
+            None => {
+                let falls = em.b.compare_int(Compare::SLt, line.step, 0);
+                let (room, size) =
+                    (em.b.select(falls, room_below, room_above), em.b.unary(oarlock_ir::Unary::Abs, line.step));
+                let [room, size] = [room, size].map(|value| em.b.cast(Cast::ZExt, value, Elem::I64));
+                // Wrapping is too rare to be worth a division.
+                let span = em.b.binary(Binary::Mul, size, self.last);
+                let (wraps, alone) = (em.b.compare(Compare::ULt, room, span), em.count(0));
+                self.last = em.b.select(wraps, alone, self.last);
+            }
+        }
+        Some(())
+    }
+
+    fn extended(&mut self, em: &mut Emitter, line: &Line, cast: Cast, to: Elem) -> Option<Line> {
+        let from = em.b.ty(line.start).elem;
+        if from != to && (em.b.bits_of(line.step) != Some(0) || line.has_minor()) {
+            self.keep_from_wrapping(em, line, cast == Cast::SExt)?;
+        }
+        Some(Line {
+            start: em.b.cast(cast, line.start, to),
+            step: em.b.cast(Cast::SExt, line.step, to),
+            minor: line.minor.iter().map(|&offset| from.signed(offset as u64)).collect(),
+        })
+    }
+
+    /// Whether `a < b` at the start. The run ends where that changes.
+    fn less(&mut self, em: &mut Emitter, a: &Line, b: &Line, signed: bool) -> Option<Value> {
+        let elem = em.b.ty(a.start).elem;
+        let closing = em.b.int_of(a.step)?.checked_sub(em.b.int_of(b.step)?)?;
+        if a.has_minor() || b.has_minor() || elem == Elem::Ptr {
+            return None;
+        }
+        self.keep_from_wrapping(em, a, signed)?;
+        self.keep_from_wrapping(em, b, signed)?;
+        let less = em.b.compare(if signed { Compare::SLt } else { Compare::ULt }, a.start, b.start);
+        if closing != 0 {
+            let (lead, endless) = (em.b.binary(Binary::Sub, a.start, b.start), em.count(-1));
+            // b - a - 1 = not(a - b)
+            let room = if closing > 0 { em.b.not(lead) } else { lead };
+            let room = em.b.cast(Cast::ZExt, room, Elem::I64);
+            let room = if closing > 0 { em.b.select(less, room, endless) } else { em.b.select(less, endless, room) };
+            self.limit(em, room, closing);
+        }
+        Some(less)
+    }
+
+    /// The quotient is uniform and the remainder linear, until the remainder reaches the divisor.
+    fn divided(&mut self, em: &mut Emitter, op: Binary, line: &Line, divisor: Value) -> Option<Form> {
+        let step = em.b.int_of(line.step).filter(|&step| step > 0 && !line.has_minor())?;
+        if em.b.int_of(divisor).is_some_and(|divisor| divisor / step < SHORTEST_RUN) {
+            return None;
+        }
+        let signed = matches!(op, Binary::SDiv | Binary::SRem);
+        self.keep_from_wrapping(em, line, signed)?;
+        let quotient = em.b.binary(if signed { Binary::SDiv } else { Binary::UDiv }, line.start, divisor);
+        let remainder = em.b.binary(if signed { Binary::SRem } else { Binary::URem }, line.start, divisor);
+        let mut unusual = em.b.compare_int(Compare::Eq, divisor, 0);
+        if signed {
+            let signs = em.b.binary(Binary::Or, line.start, divisor);
+            let negative = em.b.compare_int(Compare::SLt, signs, 0);
+            unusual = em.b.binary(Binary::Or, unusual, negative);
+        }
+        let (top, none) = (em.b.binary_int(Binary::Sub, divisor, 1), em.b.int(em.b.ty(divisor), 0));
+        let room = em.b.binary(Binary::Sub, top, remainder);
+        let room = em.b.select(unusual, none, room);
+        self.limit(em, room, step);
+        Some(match op {
+            Binary::SDiv | Binary::UDiv => Form::Uniform(quotient),
+            _ => Form::Linear(Line { start: remainder, ..line.clone() }),
+        })
+    }
+}
+
+/// `a + b * factor`, given its start.
+fn sum(em: &mut Emitter, start: Value, a: &Line, b: &Line, factor: i64) -> Line {
+    let b_step = em.b.binary_int(Binary::Mul, b.step, factor);
+    let minor = a.minor.iter().zip(&b.minor).map(|(a, b)| a.wrapping_add(b.wrapping_mul(factor))).collect();
+    Line { start, step: em.b.binary(Binary::Add, a.step, b_step), minor }
+}
+
+fn scaled(em: &mut Emitter, line: &Line, factor: Value) -> Option<Line> {
+    let minor_factor = if line.has_minor() { em.b.int_of(factor)? } else { 0 };
+    Some(Line {
+        start: em.b.binary(Binary::Mul, line.start, factor),
+        step: em.b.binary(Binary::Mul, line.step, factor),
+        minor: line.minor.iter().map(|offset| offset.wrapping_mul(minor_factor)).collect(),
+    })
+}
+
+fn selected(em: &mut Emitter, condition: Value, a: &Line, b: &Line) -> Option<Line> {
+    (a.minor == b.minor).then(|| Line {
+        start: em.b.select(condition, a.start, b.start),
+        step: em.b.select(condition, a.step, b.step),
+        minor: a.minor.clone(),
+    })
+}

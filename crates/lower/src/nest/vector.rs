@@ -1,0 +1,81 @@
+//! One turn of a vector loop: the values of expressions in its lanes.
+
+use oarlock_ir::{Binary, Cast, Elem, Type, Value};
+use rustc_hash::FxHashMap;
+
+use super::run::{Form, Line, Run};
+use crate::emitter::Emitter;
+use crate::expr::{Expr, Node};
+
+/// What a guard around the loop has established.
+#[derive(Default)]
+pub struct Assumed {
+    pub true_masks: Vec<Expr>,
+    /// Pointers that step by one element.
+    pub contiguous: Vec<Expr>,
+}
+
+#[derive(Clone)]
+pub struct Step<'a> {
+    pub(super) run: &'a Run<'a>,
+    /// How far into the run the first lane is.
+    offset: Value,
+    /// The lanes that are still inside the run, unless all are.
+    pub(super) inside: Option<Value>,
+    pub(super) assumed: Option<&'a Assumed>,
+    values: FxHashMap<Expr, Value>,
+}
+
+impl<'a> Step<'a> {
+    pub fn new(run: &'a Run<'a>, offset: Value) -> Step<'a> {
+        Step { run, offset, inside: None, assumed: None, values: FxHashMap::default() }
+    }
+
+    pub fn value(&mut self, em: &mut Emitter, expr: Expr) -> Value {
+        if let Some(&value) = self.values.get(&expr) {
+            return value;
+        }
+        let ty = Type::vector(em.exprs[expr].elem, self.run.axes.lanes);
+        let value = match (self.run.known(expr), em.exprs[expr].node) {
+            _ if self.is_assumed(em, expr) => em.b.int(ty, 1),
+            (Form::Uniform(value), _) => em.b.splat(*value, ty.lanes()),
+            (Form::Linear(line), _) => self.line(em, line),
+            (_, Node::Map(op)) => {
+                let args: Vec<Value> = em.exprs[expr].args.clone().into_iter().map(|arg| self.value(em, arg)).collect();
+                em.b.op(op, &args, ty)
+            }
+            _ => self.load(em, expr),
+        };
+        self.values.insert(expr, value);
+        value
+    }
+
+    fn is_assumed(&self, em: &mut Emitter, expr: Expr) -> bool {
+        let Some(assumed) = self.assumed.filter(|_| em.exprs[expr].elem == Elem::I1) else { return false };
+        em.exprs.conjuncts(expr).iter().all(|conjunct| assumed.true_masks.contains(conjunct))
+    }
+
+    /// The value of `line` in the first lane.
+    pub(super) fn first(&self, em: &mut Emitter, line: &Line) -> Value {
+        let offset = em.b.resize(Cast::ZExt, self.offset, em.b.ty(line.step).elem);
+        let advance = em.b.binary(Binary::Mul, offset, line.step);
+        add(em, line.start, advance)
+    }
+
+    fn line(&self, em: &mut Emitter, line: &Line) -> Value {
+        let (lanes, minor_lanes) = (self.run.axes.lanes, self.run.axes.minor_lanes());
+        let elem = em.b.ty(line.step).elem;
+        let positions = em.b.lanes(elem, (0..lanes).map(|lane| (lane / minor_lanes).into()));
+        let minor = em.b.lanes(elem, (0..lanes).map(|lane| line.minor[(lane % minor_lanes) as usize]));
+        let step = em.b.splat(line.step, lanes);
+        let spread = em.b.binary(Binary::Mul, positions, step);
+        let spread = em.b.binary(Binary::Add, spread, minor);
+        let first = self.first(em, line);
+        let first = em.b.splat(first, lanes);
+        add(em, first, spread)
+    }
+}
+
+fn add(em: &mut Emitter, base: Value, offset: Value) -> Value {
+    if em.b.ty(base).elem == Elem::Ptr { em.b.add_ptr(base, offset, 1) } else { em.b.binary(Binary::Add, base, offset) }
+}

@@ -1,0 +1,53 @@
+//! What fell off the fast path, in words for the kernel's author.
+
+use oarlock_ir::Location;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Note {
+    pub location: Location,
+    pub problem: String,
+    pub remedy: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Slowdown {
+    Gather,
+    Scatter,
+    StrideGuard,
+    Buffered,
+    CarriedPointers,
+    ScalarLoop(&'static str),
+    BigScratch(u64),
+}
+
+impl Slowdown {
+    pub fn describe(self, location: &Location) -> Note {
+        let contiguous = "make one axis of the tile step through memory by one element";
+        let (problem, remedy) = match self {
+            Slowdown::Gather => ("gather: each element is loaded on its own".into(), contiguous),
+            Slowdown::Scatter => ("scatter: each element is stored on its own".into(), contiguous),
+            Slowdown::StrideGuard => (
+                "guard: the stride is known only at run time, and unless it is 1 each element is moved on its own"
+                    .into(),
+                "pass a tensor that is contiguous along one axis of the tile",
+            ),
+            Slowdown::Buffered => (
+                "copy: the tile goes through scratch, as the kernel may overwrite it before its last use".into(),
+                "write the result to another tensor",
+            ),
+            Slowdown::CarriedPointers => (
+                "gather: a tile of pointers is carried through a loop or branch, which hides its pattern".into(),
+                "advance all its pointers by one scalar, or compute them from a scalar offset",
+            ),
+            Slowdown::ScalarLoop(what) => (
+                format!("scalar loop: {what} takes one element at a time"),
+                "reduce the tile first, or use a smaller one",
+            ),
+            Slowdown::BigScratch(bytes) => (
+                format!("big scratch buffer: {} KiB does not stay in a core's cache", bytes / 1024),
+                "use a smaller block, and loop over blocks",
+            ),
+        };
+        Note { location: location.clone(), problem, remedy: remedy.into() }
+    }
+}

@@ -1,0 +1,197 @@
+//! Who uses each value of the tile IR, and until when.
+//!
+//! Pointwise ops, views and loads are lazy: they run inside whichever *sink* (a store, reduction, dot, yield…)
+//! comes to need them. Times count instructions in order; a region's yield has a time of its own.
+
+use oarlock_ir::{Function, Inst, Op, Ordering, Region, TileOp, Value};
+
+use crate::origins::{Origins, Provenance, memory_use};
+
+#[derive(Clone, Copy)]
+pub enum Use<'a> {
+    Operand(&'a Inst, usize),
+    /// A yield of one of this instruction's regions.
+    Yield(&'a Inst),
+}
+
+#[derive(Clone, Default)]
+pub struct Facts<'a> {
+    pub definition: Option<&'a Inst>,
+    pub defined_at: u32,
+    /// How many loops enclose the definition.
+    pub loop_depth: usize,
+    pub uses: Vec<Use<'a>>,
+    /// Whether a loop that does not enclose the definition uses the value.
+    pub used_in_inner_loop: bool,
+    /// The times of the first and last sinks that evaluate it. A sink in an inner loop lasts until that ends.
+    pub sinks: Option<(u32, u32)>,
+}
+
+pub struct Plan<'a> {
+    function: &'a Function,
+    facts: Vec<Facts<'a>>,
+    provenance: Provenance,
+    assume_disjoint: bool,
+    /// When the program writes, or orders its accesses against other programs; the latter has no origins.
+    writes: Vec<(u32, Option<Origins>)>,
+    pub read: Origins,
+    pub written: Origins,
+    /// Whether programs may see each other's writes in a defined order.
+    pub synchronises: bool,
+}
+
+/// One use: the value, its time, the loops around it, and the lazy results that pass it on.
+struct Event<'a>(Value, u32, Vec<usize>, &'a [Value]);
+
+#[derive(Default)]
+struct Timeline<'a> {
+    now: u32,
+    open_loops: Vec<usize>,
+    loop_ends: Vec<u32>,
+    events: Vec<Event<'a>>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(function: &'a Function, assume_disjoint: bool) -> Plan<'a> {
+        let mut plan = Plan {
+            function,
+            facts: vec![Facts::default(); function.types.len()],
+            provenance: Provenance::new(function),
+            assume_disjoint,
+            writes: vec![],
+            read: Origins::default(),
+            written: Origins::default(),
+            synchronises: false,
+        };
+        let mut timeline = Timeline::default();
+        plan.scan(&function.body, None, &mut timeline);
+        for Event(value, time, loops, passed_to) in timeline.events.iter().rev() {
+            let later = passed_to.iter().filter_map(|result| plan[*result].sinks);
+            let mut sinks: Vec<(u32, u32)> = if passed_to.is_empty() { vec![(*time, *time)] } else { later.collect() };
+            let facts = &mut plan.facts[value.index()];
+            if let Some(&inner) = loops.get(facts.loop_depth) {
+                facts.used_in_inner_loop = true;
+                sinks.push((*time, timeline.loop_ends[inner]));
+            }
+            facts.sinks = sinks.into_iter().chain(facts.sinks).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        }
+        plan
+    }
+
+    fn scan(&mut self, region: &'a Region, owner: Option<&'a Inst>, timeline: &mut Timeline<'a>) {
+        self.define(&region.args, None, timeline);
+        for inst in &region.insts {
+            timeline.now += 1;
+            self.note_memory(inst, timeline.now);
+            let passed_to = if is_lazy(self.function, inst) { &inst.results[..] } else { &[] };
+            for (index, &operand) in inst.operands.iter().enumerate() {
+                self.facts[operand.index()].uses.push(Use::Operand(inst, index));
+                timeline.events.push(Event(operand, timeline.now, timeline.open_loops.clone(), passed_to));
+            }
+            let repeats = !inst.regions.is_empty() && inst.op != Op::If;
+            if repeats {
+                timeline.open_loops.push(timeline.loop_ends.len());
+                timeline.loop_ends.push(0);
+            }
+            inst.regions.iter().for_each(|region| self.scan(region, Some(inst), timeline));
+            if let Some(closed) = timeline.open_loops.pop_if(|_| repeats) {
+                timeline.loop_ends[closed] = timeline.now;
+            }
+            self.define(&inst.results, Some(inst), timeline);
+        }
+        timeline.now += 1;
+        for &value in &region.yields {
+            self.facts[value.index()].uses.extend(owner.map(Use::Yield));
+            timeline.events.push(Event(value, timeline.now, timeline.open_loops.clone(), &[]));
+        }
+    }
+
+    fn define(&mut self, values: &[Value], definition: Option<&'a Inst>, timeline: &Timeline) {
+        for value in values {
+            let facts = &mut self.facts[value.index()];
+            (facts.definition, facts.defined_at, facts.loop_depth) =
+                (definition, timeline.now, timeline.open_loops.len());
+        }
+    }
+
+    fn note_memory(&mut self, inst: &Inst, now: u32) {
+        let (reads, writes) = memory_use(&inst.op);
+        if reads {
+            self.read = self.read.union(self.provenance.of(inst.operands[0]));
+        }
+        if writes {
+            self.written = self.written.union(self.provenance.of(inst.operands[0]));
+            self.writes.push((now, Some(self.origins(inst.operands[0]))));
+        }
+        let orders = match inst.op {
+            Op::Tile(TileOp::Atomic(_, ordering)) => ordering != Ordering::Relaxed || !inst.results.is_empty(),
+            Op::Tile(TileOp::Load { volatile }) => volatile,
+            _ => false,
+        };
+        if orders {
+            self.synchronises = true;
+            self.writes.push((now, None));
+        }
+    }
+
+    /// The parameters that `pointer` may be derived from.
+    pub fn derived_from(&self, pointer: Value) -> Origins {
+        self.provenance.of(pointer)
+    }
+
+    /// The parameters whose storage `pointer` may point into.
+    pub fn origins(&self, pointer: Value) -> Origins {
+        if self.assume_disjoint { self.provenance.of(pointer) } else { Origins::ANY }
+    }
+
+    /// Whether memory is sure to hold what this load would read now, until its last sink has ended.
+    pub fn can_defer(&self, load: &Inst) -> bool {
+        let (facts, origins) = (&self[load.results[0]], self.origins(load.operands[0]));
+        let last = facts.sinks.map_or(0, |(_, last)| last);
+        let after = &self.writes[self.writes.partition_point(|(time, _)| *time <= facts.defined_at)..];
+        let mut between = after.iter().take_while(|(time, _)| *time <= last);
+        !between.any(|(_, written)| written.unwrap_or(self.written).meets(origins))
+    }
+
+    /// Whether the recipe of `value` would be followed more than once, and no single user is the better place
+    /// to stop that.
+    pub fn is_shared(&self, value: Value) -> bool {
+        let facts = &self[value];
+        facts.used_in_inner_loop || (facts.uses.len() > 1 && facts.sinks.is_some_and(|(first, last)| first != last))
+    }
+}
+
+impl<'a> std::ops::Index<Value> for Plan<'a> {
+    type Output = Facts<'a>;
+
+    fn index(&self, value: Value) -> &Facts<'a> {
+        &self.facts[value.index()]
+    }
+}
+
+/// Whether the results of `inst` may be recipes that still hold those of its operands.
+fn is_lazy(function: &Function, inst: &Inst) -> bool {
+    let gives_tiles = inst.results.first().is_some_and(|&result| !function.ty(result).is_scalar());
+    gives_tiles
+        && inst.regions.iter().all(is_arithmetic)
+        && match &inst.op {
+            Op::Map(_) => true,
+            Op::Tile(TileOp::Reduce { axis }) => is_short_axis(function.ty(inst.operands[0]).shape.dim(*axis as usize)),
+            Op::Tile(TileOp::Scan { axis, .. }) => function.ty(inst.operands[0]).shape.dim(*axis as usize) == 1,
+            Op::Tile(op) => {
+                op.is_view()
+                    || matches!(op, TileOp::Load { volatile: false } | TileOp::Gather { .. } | TileOp::ForEachLane)
+            }
+            _ => false,
+        }
+}
+
+/// Whether a reduction over this many elements is spelt out instead of looped over.
+pub fn is_short_axis(size: u32) -> bool {
+    size <= 4
+}
+
+/// Whether a scalar region only computes, so that it can be applied to all lanes at once.
+pub fn is_arithmetic(region: &Region) -> bool {
+    !region.any(&|inst| !matches!(inst.op, Op::Const(_) | Op::Map(_) | Op::If))
+}

@@ -1,0 +1,21 @@
+//! Rewrites of tile IR that bring different spellings of one job to the form that lowers best.
+
+mod carry_offsets;
+mod count_loops;
+
+use oarlock_ir::{Function, remove_dead_code};
+
+/// Pointers that advance through more nested loops than this are carried as tiles.
+const MOST_ROUNDS: usize = 8;
+
+pub fn prepare(kernel: &Function) -> Function {
+    let mut kernel = count_loops::run(kernel);
+    // Each round frees one level of nesting, from the inside out.
+    for _ in 0..MOST_ROUNDS {
+        remove_dead_code(&mut kernel);
+        let Some(next) = carry_offsets::run(&kernel) else { break };
+        kernel = next;
+    }
+    remove_dead_code(&mut kernel);
+    kernel
+}

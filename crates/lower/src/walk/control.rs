@@ -1,0 +1,146 @@
+//! Branches and loops. Scalars pass through them as values, and tiles through arrays that are updated in place.
+
+use oarlock_abi::Helper;
+use oarlock_ir::{Binary, Compare, Control, Elem, Inst, LoopOp, Op, Region, TileOp, Value};
+
+use super::Walker;
+use super::product::InPlace;
+use crate::expr::Access;
+use crate::notes::Slowdown;
+
+/// Where a `for` loop stands.
+pub struct Turn {
+    /// From 0, as an `I64`.
+    pub number: Value,
+    pub is_last: Value,
+    pub loop_depth: usize,
+    pub in_place: Vec<InPlace>,
+}
+
+/// An array for each tile in a list of values, and `None` for each scalar.
+type Slots = Vec<Option<Access>>;
+
+/// Whether `inst` is a loop that may go on until another program acts.
+pub fn may_wait(inst: &Inst) -> bool {
+    let polls = |inst: &Inst| matches!(inst.op, Op::Tile(TileOp::Atomic(..) | TileOp::Load { volatile: true }));
+    inst.op == Op::While && inst.any(&polls)
+}
+
+impl<'a> Walker<'a> {
+    fn slots(&mut self, values: &[Value]) -> Slots {
+        let slot = |&value: &Value| {
+            let ty = self.ty(value);
+            if ty.elem == Elem::Ptr && ty.lanes() > 1 {
+                self.em.note(self.em.b.loc, Slowdown::CarriedPointers);
+            }
+            (!ty.is_scalar()).then(|| self.array_for(ty))
+        };
+        values.iter().map(slot).collect()
+    }
+
+    /// Writes the tiles among `values` to their slots, and returns the scalars.
+    fn pass(&mut self, values: &[Value], slots: &Slots) -> Vec<Value> {
+        let (mut scalars, mut tiles) = (vec![], vec![]);
+        for (&value, slot) in values.iter().zip(slots) {
+            match slot {
+                Some(array) => tiles.push((*array, self.get(value))),
+                None => scalars.push(self.scalar(value)),
+            }
+        }
+        self.assign(tiles);
+        self.flush();
+        scalars
+    }
+
+    fn receive(&mut self, values: &[Value], slots: &Slots, scalars: &[Value]) {
+        let mut scalars = scalars.iter();
+        for (value, slot) in values.iter().zip(slots) {
+            self.recipes[value.index()] = Some(match slot {
+                Some(array) => self.em.exprs.read(*array),
+                None => self.em.lift(*scalars.next().expect("each scalar was passed")),
+            });
+        }
+    }
+
+    pub(super) fn branch_on(&mut self, inst: &'a Inst) {
+        let condition = self.scalar(inst.operands[0]);
+        self.flush();
+        let slots = self.slots(&inst.results);
+        let scalars = self.branch(condition, |this, taken| {
+            let arm = &inst.regions[usize::from(!taken)];
+            this.walk(arm, None);
+            this.pass(&arm.yields, &slots)
+        });
+        self.receive(&inst.results, &slots, &scalars);
+    }
+
+    pub(super) fn for_loop(&mut self, inst: &'a Inst) {
+        let (body, bounds) = (&inst.regions[0], [0, 1, 2].map(|index| self.scalar(inst.operands[index])));
+        self.flush();
+        let mut slots = self.slots(&inst.results);
+        let in_place = self.dots_in_place(inst, &mut slots);
+        let initial = [vec![self.em.count(0)], self.pass(&inst.operands[3..], &slots)].concat();
+        self.em.scratch.enter_loop();
+        let last = self.repeat(bounds, &initial, |this, index, carried| {
+            let b = &mut this.em.b;
+            let next_index = b.binary(Binary::Add, index, bounds[2]);
+            let goes_on = b.compare(Compare::SLt, next_index, bounds[1]);
+            let (number, is_last, next_number) = (carried[0], b.not(goes_on), b.binary_int(Binary::Add, carried[0], 1));
+            this.bind_scalars(&body.args[..1], &[index]);
+            this.receive(&body.args[1..], &slots, &carried[1..]);
+            this.walk(body, Some(Turn { number, is_last, loop_depth: this.plan[body.args[0]].loop_depth, in_place }));
+            [vec![next_number], this.pass(&body.yields, &slots)].concat()
+        });
+        self.em.scratch.leave_loop();
+        self.receive(&inst.results, &slots, &last[1..]);
+    }
+
+    pub(super) fn while_loop(&mut self, inst: &'a Inst) {
+        let (head, body) = (&inst.regions[0], &inst.regions[1]);
+        let (carried, mut passed) = (self.slots(&head.args), self.slots(&inst.results));
+        for (slot, value) in passed.iter_mut().zip(&head.yields[1..]) {
+            if let Some(index) = head.args.iter().position(|arg| arg == value) {
+                *slot = carried[index];
+            }
+        }
+        let initial = self.pass(&inst.operands, &carried);
+        self.em.scratch.enter_loop();
+        let new_head = self.region(head, &carried, &self.em.b.types(&initial), |this| {
+            [vec![this.scalar(head.yields[0])], this.pass(&head.yields[1..], &passed)].concat()
+        });
+        let types = self.em.b.types(&new_head.yields[1..]);
+        let new_body = self.region(body, &passed, &types, |this| {
+            let next = this.pass(&body.yields, &carried);
+            if may_wait(inst) {
+                this.call_or_stop(Helper::Wait, &[]);
+            }
+            next
+        });
+        self.em.scratch.leave_loop();
+        let scalars = self.em.b.push(Op::While, &initial, &types, vec![new_head, new_body]);
+        self.receive(&inst.results, &passed, &scalars);
+    }
+
+    fn region(
+        &mut self,
+        old: &'a Region,
+        slots: &Slots,
+        types: &[oarlock_ir::Type],
+        end: impl FnOnce(&mut Self) -> Vec<Value>,
+    ) -> Region {
+        let scalars = self.em.b.open(types);
+        self.receive(&old.args, slots, &scalars);
+        self.walk(old, None);
+        let yields = end(self);
+        self.em.b.close(yields)
+    }
+
+    /// Calls a helper whose answer says whether to stop.
+    pub(super) fn call_or_stop(&mut self, helper: Helper, words: &[Value]) {
+        let b = &mut self.em.b;
+        let answer = b.op(LoopOp::Call(helper), &[&[self.launch.context], words].concat(), Elem::I64);
+        let go_on = b.compare_int(Compare::Eq, answer, 0);
+        let stop = b.not(go_on);
+        b.effect(LoopOp::StopIf, &[stop]);
+    }
+}

@@ -1,0 +1,255 @@
+//! Goes through a program in order. Each value becomes a recipe: a scalar is computed at once, and a tile only
+//! when something needs its elements.
+
+mod control;
+mod demand;
+mod product;
+mod queue;
+mod recipe;
+mod reduce;
+mod scan;
+mod serial;
+
+use oarlock_abi::Site;
+use oarlock_ir::{Binary, Cast, Control, Elem, Function, Inst, LoopOp, Op, Region, TileOp, Type, Value};
+
+use self::control::Turn;
+pub use self::control::may_wait;
+use self::queue::Queue;
+use crate::bits::{self, BitMap};
+use crate::emitter::Emitter;
+use crate::expr::{Access, Expr, Node, Place};
+use crate::nest::{Nest, Point, Stride};
+use crate::notes::Slowdown;
+use crate::plan::{Plan, is_arithmetic};
+
+/// A recipe that costs this much is kept in scratch rather than followed by several sinks…
+const WORTH_KEEPING: u32 = 8;
+/// …or, from this much, rather than followed again for each copy of a broadcast.
+const WORTH_KEEPING_FOR_BROADCAST: u32 = 3;
+/// Recipes are followed by recursion, and their code is repeated in each version of a loop.
+const DEEPEST_RECIPE: u32 = 256;
+
+/// The running program's place in its launch.
+#[derive(Clone, Copy)]
+pub struct Launch {
+    pub context: Value,
+    pub program: Value,
+    pub ids: [Value; 3],
+    pub grid: [Value; 3],
+}
+
+pub struct Walker<'a> {
+    em: &'a mut Emitter,
+    kernel: &'a Function,
+    plan: &'a Plan<'a>,
+    launch: Launch,
+    /// Indexed by the kernel's values.
+    recipes: Vec<Option<Expr>>,
+    queue: Queue,
+    /// Set while the body of a `for` is walked, but not the regions within it.
+    turn: Option<Turn>,
+    sites: Vec<Site>,
+}
+
+impl AsMut<oarlock_ir::Builder> for Walker<'_> {
+    fn as_mut(&mut self) -> &mut oarlock_ir::Builder {
+        &mut self.em.b
+    }
+}
+
+impl<'a> Walker<'a> {
+    /// Emits one program, and returns the places where it reports to the runtime.
+    pub fn run(
+        em: &'a mut Emitter,
+        kernel: &'a Function,
+        plan: &'a Plan<'a>,
+        launch: Launch,
+        arguments: &[Value],
+    ) -> Vec<Site> {
+        let recipes = vec![None; kernel.types.len()];
+        let mut walker =
+            Walker { em, kernel, plan, launch, recipes, queue: Queue::default(), turn: None, sites: vec![] };
+        walker.bind_scalars(&kernel.body.args, arguments);
+        walker.walk(&kernel.body, None);
+        walker.flush();
+        walker.sites
+    }
+
+    fn walk(&mut self, region: &'a Region, turn: Option<Turn>) {
+        let (outer, loc) = (std::mem::replace(&mut self.turn, turn), self.em.b.loc);
+        for inst in &region.insts {
+            self.em.scratch.tick();
+            self.em.at(inst.loc);
+            self.inst(inst);
+        }
+        self.em.at(loc);
+        self.turn = outer;
+    }
+
+    fn ty(&self, value: Value) -> Type {
+        self.kernel.ty(value)
+    }
+
+    fn get(&mut self, value: Value) -> Expr {
+        if self.recipes[value.index()].is_none() {
+            self.flush();
+        }
+        self.recipes[value.index()].expect("only a queued reduction leaves a value unknown")
+    }
+
+    fn get_all(&mut self, values: &[Value]) -> Vec<Expr> {
+        values.iter().map(|&value| self.get(value)).collect()
+    }
+
+    fn scalar(&mut self, value: Value) -> Value {
+        let recipe = self.get(value);
+        self.compute(recipe)
+    }
+
+    /// Follows a recipe that is the same at every position.
+    fn compute(&mut self, recipe: Expr) -> Value {
+        self.flush_writes_to(recipe);
+        self.em.value_at(recipe, &Point::default())
+    }
+
+    fn bind(&mut self, value: Value, recipe: Expr) {
+        let data = &self.em.exprs[recipe];
+        let keep = self.ty(value).is_scalar()
+            || data.depth > DEEPEST_RECIPE
+            || (data.elem != Elem::Ptr && self.plan.is_shared(value) && self.cost(recipe) >= WORTH_KEEPING);
+        self.recipes[value.index()] = Some(if keep { self.keep(recipe) } else { recipe });
+    }
+
+    fn bind_all(&mut self, values: &[Value], recipes: Vec<Expr>) {
+        values.iter().zip(recipes).for_each(|(&value, recipe)| self.bind(value, recipe));
+    }
+
+    fn bind_scalars(&mut self, values: &[Value], scalars: &[Value]) {
+        values
+            .iter()
+            .zip(scalars)
+            .for_each(|(value, &scalar)| self.recipes[value.index()] = Some(self.em.lift(scalar)));
+    }
+
+    /// Roughly the instructions per vector that following `recipe` takes.
+    fn cost(&self, recipe: Expr) -> u32 {
+        let exprs = &self.em.exprs;
+        let cost_of = |part: Expr| match exprs.as_load(part) {
+            _ if exprs[part].bits == 0 => 0,
+            Some(access)
+                if bits::each(exprs[access.pointer].bits)
+                    .all(|bit| exprs.stride(access, 1 << bit) == Stride::Irregular) =>
+            {
+                16
+            }
+            _ => exprs.own_cost(part),
+        };
+        exprs.parts([recipe]).into_iter().map(cost_of).sum()
+    }
+
+    fn keep_if_costly(&mut self, recipe: Expr, threshold: u32) -> Expr {
+        let is_costly = self.em.exprs[recipe].elem != Elem::Ptr && self.cost(recipe) >= threshold;
+        if is_costly { self.keep(recipe) } else { recipe }
+    }
+
+    fn inst(&mut self, inst: &'a Inst) {
+        let op = match &inst.op {
+            Op::If => return self.branch_on(inst),
+            Op::For => return self.for_loop(inst),
+            Op::While => return self.while_loop(inst),
+            Op::Tile(op) => op,
+            _ => return self.lazy(inst),
+        };
+        match *op {
+            TileOp::ProgramId(axis) => self.bind_scalars(&inst.results, &[self.launch.ids[usize::from(axis)]]),
+            TileOp::NumPrograms(axis) => self.bind_scalars(&inst.results, &[self.launch.grid[usize::from(axis)]]),
+            TileOp::Load { volatile } => self.load(inst, volatile),
+            TileOp::Store => self.store(inst),
+            TileOp::Reduce { axis } => self.reduce(inst, axis.into()),
+            TileOp::Scan { axis, reverse } => self.scan(inst, axis.into(), reverse),
+            TileOp::Dot => self.dot(inst),
+            TileOp::Gather { axis } => self.gather(inst, axis.into()),
+            TileOp::Atomic(atomic, ordering) => self.atomic(inst, atomic, ordering),
+            TileOp::Histogram => self.histogram(inst),
+            TileOp::Report(ref kind) => self.report(inst, kind),
+            TileOp::Clock => self.clock(inst),
+            TileOp::ForEachLane if is_arithmetic(&inst.regions[0]) => {
+                let operands = self.get_all(&inst.operands);
+                let results = self.inline(&inst.regions[0], &operands);
+                self.bind_all(&inst.results, results);
+            }
+            TileOp::ForEachLane => self.for_each_lane(inst),
+            _ => self.lazy(inst),
+        }
+    }
+
+    fn lazy(&mut self, inst: &Inst) {
+        let mut operands = self.get_all(&inst.operands);
+        if inst.op == Op::Tile(TileOp::Broadcast) {
+            operands[0] = self.keep_if_costly(operands[0], WORTH_KEEPING_FOR_BROADCAST);
+        }
+        let results = self.recipe_of(inst, &operands).expect("every other op has a recipe");
+        self.bind_all(&inst.results, results);
+    }
+
+    fn load(&mut self, inst: &Inst, volatile: bool) {
+        let (result, operands) = (inst.results[0], self.get_all(&inst.operands));
+        if volatile {
+            self.flush();
+        }
+        if volatile && self.ty(result).is_scalar() {
+            let (ty, [pointer, mask, other]) = (self.ty(result), [0, 1, 2].map(|index| self.compute(operands[index])));
+            let load = |em: &mut Emitter| em.b.op(LoopOp::Load { volatile }, &[pointer], ty);
+            let value = self.em.branch(mask, |em, on| vec![if on { load(em) } else { other }]);
+            return self.bind_scalars(&inst.results, &value);
+        }
+        let mut recipe = self.recipe_of(inst, &operands).expect("a load has a recipe")[0];
+        if volatile || !self.plan.can_defer(inst) {
+            if self.em.exprs[recipe].bits != 0 && !volatile {
+                self.em.note(inst.loc, Slowdown::Buffered);
+            }
+            recipe = self.keep(recipe);
+        }
+        self.bind(result, recipe);
+    }
+
+    fn store(&mut self, inst: &Inst) {
+        let [pointer, value, mask] = [0, 1, 2].map(|index| self.get(inst.operands[index]));
+        let to = Access {
+            place: Place::Global(self.plan.origins(inst.operands[0])),
+            pointer,
+            mask,
+            elem: self.em.exprs[value].elem,
+        };
+        let nest = Nest::store(&mut self.em.exprs, to, value);
+        self.enqueue(nest);
+    }
+
+    fn gather(&mut self, inst: &Inst, axis: usize) {
+        let (source, result) = (self.ty(inst.operands[0]), self.ty(inst.results[0]));
+        let (values, indices) = (self.get(inst.operands[0]), self.get(inst.operands[1]));
+        let array = self.array_for(source);
+        self.assign(vec![(array, values)]);
+        let Place::Scratch(buffer) = array.place else { unreachable!("arrays are in scratch") };
+
+        let exprs = &mut self.em.exprs;
+        let others = (0..source.shape.rank()).filter(|&other| other != axis);
+        let others = others
+            .map(|other| (bits::range(result.shape.axis_bits(other)), bits::range(source.shape.axis_bits(other))));
+        let others = exprs.leaf(Node::Index(BitMap::moving(others)), Elem::I32);
+        let along =
+            exprs.cast(if exprs[indices].elem == Elem::I64 { Cast::Trunc } else { Cast::ZExt }, indices, Elem::I32);
+        let along = exprs.binary_int(Binary::And, along, i64::from(source.shape.dim(axis)) - 1);
+        let along = exprs.binary_int(Binary::Shl, along, source.shape.axis_bits(axis).start.into());
+        let index = exprs.binary(Binary::Add, others, along);
+        let picked = self.em.element(buffer, source.elem, index);
+        let picked = self.em.exprs.read(picked);
+        self.bind(inst.results[0], picked);
+    }
+
+    /// A new row-major array for a tile.
+    fn array_for(&mut self, ty: Type) -> Access {
+        self.em.array(ty.elem, &[ty.shape.size() - 1])
+    }
+}

@@ -1,0 +1,153 @@
+//! Scans, in place in scratch. Operands keep their order, so a combiner need not commute.
+
+use oarlock_ir::{Binary, Cast, Compare, Control, Elem, Inst, Region, Type, Value};
+
+use super::Walker;
+use crate::bits::{self, Bits};
+use crate::combiner::Combiner;
+use crate::emitter::Emitter;
+use crate::expr::{Access, Expr};
+use crate::nest::Point;
+use crate::notes::Slowdown;
+use crate::plan::is_arithmetic;
+
+struct Scan {
+    arrays: Vec<Access>,
+    axis: Bits,
+    reverse: bool,
+    /// How much of the axis is needed.
+    end: Value,
+}
+
+impl<'a> Walker<'a> {
+    pub(super) fn scan(&mut self, inst: &'a Inst, axis: usize, reverse: bool) {
+        let results = self.scanned(inst, axis, reverse);
+        self.bind_all(&inst.results, results);
+    }
+
+    pub(super) fn scanned(&mut self, inst: &'a Inst, axis: usize, reverse: bool) -> Vec<Expr> {
+        let (shape, region, inputs) = (self.ty(inst.operands[0]).shape, &inst.regions[0], self.get_all(&inst.operands));
+        let (along, inner) = (bits::range(shape.axis_bits(axis)), bits::range(0..shape.axis_bits(axis).start));
+        if along == 0 {
+            return inputs;
+        }
+        let combiner = is_arithmetic(region).then(|| self.combiner(region));
+        let width = self.em.lanes_of(Elem::I32);
+        let lanes = combiner.as_ref().map_or(1, |_| width.min(bits::size(if inner == 0 { along } else { inner })));
+        let end = match (&combiner, reverse) {
+            (Some(_), false) => self.needed_extent(&inst.results, along),
+            _ => self.em.count(bits::size(along)),
+        };
+        let arrays: Vec<Access> = inst.operands.iter().map(|&operand| self.array_for(self.ty(operand))).collect();
+        let needed = self.em.below(along, end, lanes);
+        self.assign(arrays.iter().map(|&array| Access { mask: needed, ..array }).zip(inputs).collect());
+        self.flush();
+
+        let scan = Scan { arrays, axis: along, reverse, end };
+        let outer = (shape.size() - 1) & !(along | inner);
+        self.em.work += u64::from(shape.size() / lanes) * 8;
+        self.em.scratch.enter_loop();
+        let (outer_bounds, inner_bounds) =
+            (self.em.up_to(bits::size(outer), 1), self.em.up_to(bits::size(inner), lanes));
+        self.repeat(outer_bounds, &[], |this, outer_at, _| {
+            this.repeat(inner_bounds, &[], |this, inner_at, _| {
+                let point = Point::default().with(outer, outer_at).with(inner, inner_at);
+                match &combiner {
+                    Some(combiner) if inner == 0 => scan.across_lanes(this.em, &point, lanes, combiner),
+                    Some(combiner) => {
+                        scan.in_order(this, &point, lanes, |this, a, b| combiner.on_vectors(this.em, a, b))
+                    }
+                    None => scan.in_order(this, &point, 1, |this, a, b| this.combine_with_effects(region, a, b)),
+                }
+                vec![]
+            })
+        });
+        self.em.scratch.leave_loop();
+        scan.arrays.iter().map(|&array| self.em.exprs.read(array)).collect()
+    }
+
+    fn combine_with_effects(&mut self, region: &'a Region, left: &[Value], right: &[Value]) -> Vec<Value> {
+        self.em.note(self.em.b.loc, Slowdown::ScalarLoop("a combiner with loops, loads or assertions"));
+        self.call_region(region, &[left, right].concat())
+    }
+}
+
+impl Scan {
+    /// The position of the vector that comes `done` elements into the scan.
+    fn point(&self, em: &mut Emitter, line: &Point, done: Value, positions: u32) -> Point {
+        let last = em.count(bits::size(self.axis) - positions);
+        line.with(self.axis, if self.reverse { em.b.binary(Binary::Sub, last, done) } else { done })
+    }
+
+    fn load(&self, em: &mut Emitter, point: &Point, lanes: u32) -> Vec<Value> {
+        let load = |array: &Access| {
+            let pointer = em.value_at(array.pointer, point);
+            let stored =
+                em.b.load(pointer, Type::vector(if array.elem == Elem::I1 { Elem::I8 } else { array.elem }, lanes));
+            em.b.cast(Cast::Trunc, stored, array.elem)
+        };
+        self.arrays.iter().map(load).collect()
+    }
+
+    fn store(&self, em: &mut Emitter, point: &Point, values: &[Value]) {
+        self.arrays.iter().zip(values).for_each(|(&array, &value)| em.store_at(array, point, value));
+    }
+
+    /// One position after another, with independent scans in the lanes.
+    fn in_order<'a>(
+        &self,
+        walker: &mut Walker<'a>,
+        line: &Point,
+        lanes: u32,
+        combine: impl FnOnce(&mut Walker<'a>, &[Value], &[Value]) -> Vec<Value>,
+    ) {
+        let (zero, one) = (walker.em.count(0), walker.em.count(1));
+        let first = self.point(walker.em, line, zero, 1);
+        let first = self.load(walker.em, &first, lanes);
+        walker.repeat([one, self.end, one], &first, |walker, done, so_far| {
+            let point = self.point(walker.em, line, done, 1);
+            let next = self.load(walker.em, &point, lanes);
+            let so_far = combine(walker, so_far, &next);
+            self.store(walker.em, &point, &so_far);
+            so_far
+        });
+    }
+
+    /// A scan within each vector by doubling distances, then the total of the vectors before it.
+    fn across_lanes(&self, em: &mut Emitter, line: &Point, lanes: u32, combiner: &Combiner) {
+        // Turns a lane's place in the scan into its number, and back.
+        let lane = |place: u32| if self.reverse { lanes - 1 - place } else { place };
+        let nothing: Vec<Value> =
+            self.arrays.iter().map(|array| em.b.int(Type::vector(array.elem, lanes), 0)).collect();
+        let bounds = [em.count(0), self.end, em.count(lanes)];
+        em.repeat(bounds, &nothing, |em, done, before| {
+            let point = self.point(em, line, done, lanes);
+            let mut values = self.load(em, &point, lanes);
+            for distance in (0..lanes.ilog2()).map(|log2| 1 << log2) {
+                let back = |value: &Value| {
+                    em.b.shuffle(*value, *value, (0..lanes).map(|at| lane(lane(at).saturating_sub(distance))))
+                };
+                let earlier: Vec<Value> = values.iter().map(back).collect();
+                let combined = combiner.on_vectors(em, &earlier, &values);
+                let pick = (0..lanes).map(|at| if lane(at) < distance { at } else { at + lanes });
+                values = values
+                    .iter()
+                    .zip(combined)
+                    .map(|(&own, combined)| em.b.shuffle(own, combined, pick.clone()))
+                    .collect();
+            }
+            let total: Vec<Value> =
+                values.iter().map(|&all| em.b.shuffle(all, all, (0..lanes).map(|_| lane(lanes - 1)))).collect();
+            let is_first = em.b.compare_int(Compare::Eq, done, 0);
+            let is_first = em.b.splat(is_first, lanes);
+            let [results, total] = [values, total].map(|own| {
+                let combined = combiner.on_vectors(em, before, &own);
+                Vec::from_iter(
+                    own.into_iter().zip(combined).map(|(own, combined)| em.b.select(is_first, own, combined)),
+                )
+            });
+            self.store(em, &point, &results);
+            total
+        });
+    }
+}
