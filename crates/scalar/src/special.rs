@@ -50,7 +50,7 @@ pub fn bessel_i(order: f64, a: f64) -> f64 {
         return a;
     }
     let sum = series(36, |k| ((2.0 * k - 1.0).powi(2) - 4.0 * order) / (8.0 * k * a));
-    let root_of_exp = libm::exp(a.min(1000.0) / 2.0);
+    let root_of_exp = libm::exp(a / 2.0);
     root_of_exp * (sum / (TAU.sqrt() * a.sqrt())) * root_of_exp
 }
 

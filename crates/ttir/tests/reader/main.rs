@@ -2,6 +2,7 @@
 
 mod branches;
 mod expansions;
+mod externs;
 mod refusals;
 
 use oarlock_interp::{Buffers, Launch};
