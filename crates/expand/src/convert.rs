@@ -8,6 +8,7 @@ use crate::expr::{Expr, Operand};
 use crate::format::{Format, is_narrow, power_of_two};
 
 const F32_INFINITY: i64 = 0x7f80_0000;
+const F32_QUIET: i64 = 0x0040_0000;
 const BF16_BITS: i64 = 0xffff_0000;
 
 /// `None` for a conversion that is already primitive.
@@ -124,7 +125,8 @@ fn encode<'a>(x: Expr<'a>, code: Expr<'a>, to: Elem) -> Expr<'a> {
 
 /// The nearest bf16, still as an `f32`.
 pub fn round_to_bf16(x: Expr) -> Expr {
-    (round_off(x.bits(), 16).unless(x.is_nan(), 0x7fff_0000) & BF16_BITS).bits_as(F32)
+    // A constant NaN would make LLVM select among the packed halves, and pack the condition too.
+    (round_off(x.bits(), 16).unless(x.is_nan(), x.bits() | F32_QUIET) & BF16_BITS).bits_as(F32)
 }
 
 /// The same where a NaN cannot have any of its low 16 bits set.

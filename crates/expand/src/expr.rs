@@ -119,13 +119,13 @@ impl<'a> Expr<'a> {
         condition.apply(Pointwise::Select, &[replacement.like(self), self], self.elem())
     }
 
-    /// These two keep a NaN.
+    /// These two keep a NaN, in one instruction.
     pub fn at_most(self, limit: impl Operand<'a>) -> Expr<'a> {
-        self.unless(self.gt(limit), limit)
+        if self.machine() == Level::Neon { self.binary(Binary::FMinimum, limit) } else { self.unless(self.gt(limit), limit) }
     }
 
     pub fn at_least(self, limit: impl Operand<'a>) -> Expr<'a> {
-        self.unless(self.lt(limit), limit)
+        if self.machine() == Level::Neon { self.binary(Binary::FMaximum, limit) } else { self.unless(self.lt(limit), limit) }
     }
 
     pub fn cast(self, op: Cast, to: Elem) -> Expr<'a> {
