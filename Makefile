@@ -39,7 +39,7 @@ test: lint develop
 	cargo test --locked --workspace --exclude oarlock-python
 	pytest
 
-wheel: .venv/build.installed .venv/wheel.installed
+wheel: .venv/build.installed
 	rm -rf dist
 	maturin build --locked --release --compatibility pypi --auditwheel repair --out dist
 

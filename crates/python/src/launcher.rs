@@ -98,8 +98,8 @@ impl Launcher {
 
 fn grid(call: &Bound<PyTuple>) -> PyResult<[u32; 3]> {
     let size = |axis| {
-        let size = scalar::number(&call.get_item(axis)?)?;
-        let number: i64 = size.extract().map_err(|error| with_context(call.py(), error, "the grid"))?;
+        let number: PyResult<i64> = scalar::number(&call.get_item(axis)?).and_then(|size| size.extract());
+        let number = number.map_err(|error| with_context(call.py(), error, "the grid"))?;
         u32::try_from(number)
             .map_err(|_| PyValueError::new_err(format!("the grid's sizes must be from 0 to 2^31 - 1, not {number}")))
     };

@@ -6,13 +6,13 @@ use pyo3::exceptions::{PyOverflowError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyInt};
 
-/// The Python number in a tensor with no axes, or else `value`. Paddle's own `__index__` fails on recent NumPy.
+/// The Python number in a tensor of one element, or else `value`. Paddle's `__index__` fails on the `numel() // n`
+/// of a grid, which has one axis.
 pub fn number<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    let is_plain = value.is_instance_of::<PyInt>() || value.is_instance_of::<PyFloat>();
-    match !is_plain && value.getattr_opt("ndim")?.is_some_and(|axes| axes.eq(0).unwrap_or(false)) {
-        true => value.call_method0("item"),
-        false => Ok(value.clone()),
+    if value.is_instance_of::<PyInt>() || value.is_instance_of::<PyFloat>() || !value.hasattr("item")? {
+        return Ok(value.clone());
     }
+    value.call_method0("item")
 }
 
 pub fn word(value: &Bound<PyAny>, elem: Elem) -> PyResult<u64> {

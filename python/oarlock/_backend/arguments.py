@@ -25,11 +25,6 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def is_paddle_count(value: Any) -> bool:
-    """Paddle's `numel()`, and arithmetic on it, gives an int64 tensor with no axes."""
-    return is_instance(value, "paddle", "Tensor") and value.ndim == 0 and value.dtype.name == "INT64"
-
-
 class _Pointer:
     """A tensor of which only the element type is known."""
 
@@ -64,7 +59,8 @@ def _adapter_for(value: object) -> Callable[[Any], object] | None:
     if is_instance(value, "numpy", "generic"):
         return _number
     if is_instance(value, "paddle", "Tensor"):
-        return lambda tensor: tensor if tensor.ndim or not is_paddle_count(tensor) else _number(tensor)
+        # `numel()` gives an int64 tensor with no axes.
+        return lambda tensor: tensor if tensor.ndim or tensor.dtype.name != "INT64" else _number(tensor)
     if isinstance(value, TensorWrapper):
         return lambda wrapper: _Pointer(wrapper.dtype) if is_instance(wrapper.base, "numpy", "ndarray") else wrapper
     return _tuple if isinstance(value, tuple) else None

@@ -18,7 +18,7 @@ from triton.runtime.jit import JITFunction, TensorWrapper
 
 from .. import CompileError, _native
 from . import cache
-from .arguments import is_instance, is_paddle_count
+from .arguments import is_instance
 from .version import build_id
 
 _QUIET_SECONDS = 2.0
@@ -58,8 +58,8 @@ def run(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def _by_value(value: Any) -> object:
-    """A tensor would hash by its identity."""
-    return value.item() if is_paddle_count(value) else value
+    """Paddle's counts, with no axis or (once divided) one, would hash by their identity."""
+    return value.item() if is_instance(value, "paddle", "Tensor") and list(value.shape) in ([], [1]) else value
 
 
 class _Search:
