@@ -45,6 +45,7 @@ wheel: .venv/build.installed
 
 test-integration: wheel
 	env -u VIRTUAL_ENV PATH="$(USER_PATH)" tests/integration.sh
+	$(MAKE) .venv/test.installed develop && tests/integration/aarch64/run.sh
 
 bench: .venv/test.installed
 	$(MAKE) develop PROFILE=release
