@@ -121,11 +121,19 @@ impl<'a> Expr<'a> {
 
     /// These two keep a NaN, in one instruction.
     pub fn at_most(self, limit: impl Operand<'a>) -> Expr<'a> {
-        if self.machine() == Level::Neon { self.binary(Binary::FMinimum, limit) } else { self.unless(self.gt(limit), limit) }
+        if self.machine() == Level::Neon {
+            self.binary(Binary::FMinimum, limit)
+        } else {
+            self.unless(self.gt(limit), limit)
+        }
     }
 
     pub fn at_least(self, limit: impl Operand<'a>) -> Expr<'a> {
-        if self.machine() == Level::Neon { self.binary(Binary::FMaximum, limit) } else { self.unless(self.lt(limit), limit) }
+        if self.machine() == Level::Neon {
+            self.binary(Binary::FMaximum, limit)
+        } else {
+            self.unless(self.lt(limit), limit)
+        }
     }
 
     pub fn cast(self, op: Cast, to: Elem) -> Expr<'a> {

@@ -131,15 +131,15 @@ impl Writer {
         self.define(a.ty, format_args!("trunc {wide} {high} to {}", Ty(a.ty)))
     }
 
-    /// On x86 the first two lines are one instruction, and the rest folds away beside a constant.
     fn extreme_number(&mut self, greatest: bool, a: &Val, b: &Val) -> Val {
         let (a, b) = if a.known.is_some() { (b, a) } else { (a, b) };
-        if self.machine == Level::Neon && b.known.is_none() {
+        if self.machine == Level::Neon {
             return self.intrinsic(a.ty, if greatest { "maxnum" } else { "minnum" }, [a, b]);
         }
-        if self.machine.is_avx512() && b.known.is_none() {
-            return self.range(greatest, a, b);
+        if b.known.is_none() {
+            return self.x86_extreme_number(greatest, a, b);
         }
+        // Beside a constant, these fold into one instruction.
         let beats = self.compare(if greatest { "fcmp ogt" } else { "fcmp olt" }, a, b);
         let winner = self.select(&beats, a, b);
         let is_nan = self.compare("fcmp uno", b, b);

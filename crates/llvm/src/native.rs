@@ -49,9 +49,25 @@ impl Writer {
         })
     }
 
-    /// A minimum or maximum that ignores a quiet NaN, on AVX-512.
-    pub fn range(&mut self, greatest: bool, a: &Val, b: &Val) -> Val {
-        self.avx512("avx512.mask.range", &[a.clone(), b.clone()], Some(RANGE_SIGNED | u32::from(greatest)), true)
+    /// A minimum or maximum that ignores a quiet NaN.
+    pub fn x86_extreme_number(&mut self, greatest: bool, a: &Val, b: &Val) -> Val {
+        let operands = [a.clone(), b.clone()];
+        if self.machine.is_avx512() {
+            return self.avx512("avx512.mask.range", &operands, Some(RANGE_SIGNED | u32::from(greatest)), true);
+        }
+        let (bits, op) = (a.ty.elem.bits(), if greatest { "max" } else { "min" });
+        self.fitted([128 / bits, self.machine.vector_bytes() * 8 / bits], &operands, &|w, operands| {
+            let name = match (vector_bits(&operands[0]), bits) {
+                (128, 32) => format!("x86.sse.{op}.ps"),
+                (128, _) => format!("x86.sse2.{op}.pd"),
+                (_, 32) => format!("x86.avx.{op}.ps.256"),
+                _ => format!("x86.avx.{op}.pd.256"),
+            };
+            // The instruction gives its second operand if either is NaN.
+            let winner = w.intrinsic(operands[0].ty, &name, operands);
+            let is_nan = w.compare("fcmp uno", &operands[1], &operands[1]);
+            w.select(&is_nan, &operands[0], &winner)
+        })
     }
 
     /// A float instruction with all lanes on. `rounds` tells whether its 512-bit form takes a rounding mode.
