@@ -97,6 +97,11 @@ impl Builder {
         Region { yields, ..scope.region }
     }
 
+    /// Moves the instructions of a closed region to the current place.
+    pub fn append(&mut self, region: Region) {
+        self.scope().region.insts.extend(region.insts);
+    }
+
     /// Appends an instruction as it is.
     pub fn push(&mut self, op: Op, operands: &[Value], result_types: &[Type], regions: Vec<Region>) -> Vec<Value> {
         let results: Vec<Value> = result_types.iter().map(|&ty| self.new_value(ty)).collect();

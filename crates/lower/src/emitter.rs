@@ -2,11 +2,13 @@
 
 use oarlock_abi::Level;
 use oarlock_ir::{Binary, Builder, Cast, Compare, Elem, Loc, LoopOp, Value};
+use rustc_hash::FxHashSet;
 
 use crate::bits::{self, BitMap, Bits};
 use crate::expr::{Access, Expr, Exprs, Node, Place};
 use crate::nest::Point;
 use crate::notes::Slowdown;
+use crate::origins::Origins;
 use crate::scratch::{Buffer, Scratch};
 
 pub struct Emitter {
@@ -15,6 +17,15 @@ pub struct Emitter {
     pub scratch: Scratch,
     pub level: Level,
     pub arena: Value,
+    /// See [`oarlock_abi::Context::streaming`].
+    pub streaming: Value,
+    /// What the launch may write.
+    pub written: Origins,
+    /// The buffers that must be zeroed at the start of a launch, with their sizes in words.
+    pub launch_states: Vec<(Buffer, u32)>,
+    /// Off while a dot, which does its own prefetching, packs its operands.
+    pub nests_prefetch: bool,
+    pub prefetched: FxHashSet<Expr>,
     pub slowdowns: Vec<(Loc, Slowdown)>,
     /// See [`oarlock_abi::KernelInfo::work`].
     pub work: u64,
@@ -27,8 +38,21 @@ impl AsMut<Builder> for Emitter {
 }
 
 impl Emitter {
-    pub fn new(b: Builder, level: Level, arena: Value) -> Emitter {
-        Emitter { b, exprs: Exprs::default(), scratch: Scratch::default(), level, arena, slowdowns: vec![], work: 0 }
+    pub fn new(b: Builder, level: Level, arena: Value, streaming: Value, written: Origins) -> Emitter {
+        Emitter {
+            b,
+            exprs: Exprs::default(),
+            scratch: Scratch::default(),
+            level,
+            arena,
+            streaming,
+            written,
+            launch_states: vec![],
+            nests_prefetch: true,
+            prefetched: FxHashSet::default(),
+            slowdowns: vec![],
+            work: 0,
+        }
     }
 
     pub fn at(&mut self, loc: Loc) {
@@ -43,6 +67,13 @@ impl Emitter {
     /// The bounds of a loop over `0..end`.
     pub fn up_to(&mut self, end: impl Into<i64>, step: u32) -> [Value; 3] {
         [self.count(0), self.count(end), self.count(step)]
+    }
+
+    pub fn all(&mut self, conditions: impl IntoIterator<Item = Value>) -> Value {
+        let (always, mut conditions) = (self.b.int(Elem::I1, 1), Vec::from_iter(conditions));
+        conditions.sort();
+        conditions.dedup();
+        conditions.into_iter().fold(always, |all, condition| self.b.binary(Binary::And, all, condition))
     }
 
     pub fn lanes_of(&self, elem: Elem) -> u32 {
@@ -62,6 +93,22 @@ impl Emitter {
     pub fn address(&mut self, buffer: Buffer) -> Value {
         self.scratch.touch(buffer);
         self.b.op(LoopOp::Buffer(buffer.0), &[self.arena], Elem::Ptr)
+    }
+
+    /// The addresses of some words that last from program to program. At first they hold anything.
+    pub fn cells(&mut self, words: u32) -> Vec<Value> {
+        let buffer = self.allocate(8 * u64::from(words));
+        self.scratch.outlive_program(buffer);
+        let first = self.address(buffer);
+        (0..words).map(|word| self.b.add_bytes(first, (8 * word).into())).collect()
+    }
+
+    /// Words that last from program to program, and are 0 when a thread joins a launch.
+    pub fn launch_state(&mut self, words: u32) -> Buffer {
+        let buffer = self.allocate(8 * u64::from(words));
+        self.scratch.outlive_program(buffer);
+        self.launch_states.push((buffer, words));
+        buffer
     }
 
     /// A new dense array with an element for each position of `order`, whose first set varies fastest.

@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use oarlock_abi::{Context, KernelInfo, ParamInfo};
-use oarlock_ir::{Binary, Builder, Cast, Compare, Control, Elem, Error, Function, Op, Value, remove_dead_code};
+use oarlock_ir::{Binary, Builder, Cast, Compare, Control, Elem, Error, Function, Op, Type, Value, remove_dead_code};
 
 use crate::emitter::Emitter;
 use crate::notes::Slowdown;
@@ -22,19 +22,28 @@ pub fn lower(kernel: &Function, options: Options) -> Result<Lowered, Error> {
     let context = b.param("context", Elem::Ptr);
     let [begin, end] = ["begin", "end"].map(|name| b.param(name, Elem::I64));
     let arena = b.param("scratch", Elem::Ptr);
-    b.param("fresh", Elem::I64);
+    let fresh = b.param("fresh", Elem::I64);
     let arguments = load_arguments(&mut b, context, kernel);
     let grid = [0, 1, 2].map(|axis| load_field(&mut b, context, offset_of!(Context, grid) + 4 * axis, Elem::I32));
     let first_ids = program_ids(&mut b, begin, grid);
 
     let plan = Plan::new(kernel, options.assume_disjoint);
-    let mut em = Emitter::new(b, options.level, arena);
+    let streaming = load_field(&mut b, context, offset_of!(Context, streaming), Elem::I32);
+    let cached = b.compare_int(Compare::Eq, streaming, 0);
+    let streaming = b.not(cached);
+    let mut em = Emitter::new(b, options.level, arena, streaming, plan.written);
+
+    // What must be set up is known only once the programs' loop is built.
+    em.b.open(&[]);
     let (mut sites, bounds) = (vec![], [begin, end, em.count(1)]);
     em.repeat(bounds, &first_ids, |em, program, ids| {
         let launch = Launch { context, program, ids: [ids[0], ids[1], ids[2]], grid };
         sites = Walker::run(em, kernel, &plan, launch, &arguments);
         next_program_ids(&mut em.b, ids, grid)
     });
+    let programs = em.b.close(vec![]);
+    clear_launch_states(&mut em, fresh);
+    em.b.append(programs);
 
     let largest = em.scratch.largest();
     if let Some((bytes, loc)) = largest.filter(|&(bytes, _)| bytes > BIG_BUFFER_BYTES) {
@@ -64,6 +73,17 @@ pub fn lower(kernel: &Function, options: Options) -> Result<Lowered, Error> {
     };
     let notes = em.slowdowns.iter().map(|&(loc, slowdown)| slowdown.describe(kernel.location(loc))).collect();
     Ok(Lowered { function, info, notes })
+}
+
+fn clear_launch_states(em: &mut Emitter, fresh: Value) {
+    let goes_on = em.b.compare_int(Compare::Eq, fresh, 0);
+    let is_fresh = em.b.not(goes_on);
+    em.when(is_fresh, |em| {
+        for (buffer, words) in std::mem::take(&mut em.launch_states) {
+            let (address, zeros) = (em.address(buffer), em.b.int(Type::vector(Elem::I64, words), 0));
+            em.b.store(address, zeros);
+        }
+    });
 }
 
 fn param_infos(kernel: &Function, plan: &Plan) -> Vec<ParamInfo> {

@@ -13,6 +13,7 @@ mod nest;
 mod notes;
 mod origins;
 mod plan;
+mod prefetch;
 mod prepare;
 mod scratch;
 mod simplify;

@@ -64,9 +64,9 @@ impl Scratch {
         used.into_iter().for_each(|buffer| self.touch(buffer));
     }
 
-    /// The size of the largest buffer in use, and where it was asked for.
+    /// The size of the largest buffer that a program uses, and where it was asked for.
     pub fn largest(&self) -> Option<(u64, Loc)> {
-        let used = self.buffers.iter().filter(|buffer| buffer.last_used.is_some());
+        let used = self.buffers.iter().filter(|buffer| buffer.last_used.is_some_and(|time| time != u32::MAX));
         used.map(|buffer| (buffer.bytes, buffer.loc)).max_by_key(|(bytes, _)| *bytes)
     }
 

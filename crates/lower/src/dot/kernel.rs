@@ -3,6 +3,7 @@
 use oarlock_ir::{Binary, Control, Elem, LoopOp, Pointwise, Type, Value};
 
 use super::Arithmetic;
+use super::ahead::{Lines, Pace};
 use super::pack::Panel;
 use crate::bits::{self, Bits};
 use crate::emitter::Emitter;
@@ -49,12 +50,15 @@ pub struct Product {
     /// In words, and a multiple of `depth_step`.
     pub depth: Value,
     pub depth_step: u32,
+    pub most_depth: u32,
     /// The bits of the batch, of `y` and of `x`.
     pub axes: [Bits; 3],
     /// How much of `y` and of `x` is needed.
     pub extents: [Value; 2],
     pub initial: Expr,
     pub sums: Access,
+    /// What to fetch meanwhile, each on a condition.
+    pub ahead: Vec<(Lines, Value)>,
 }
 
 impl Product {
@@ -75,18 +79,36 @@ impl Product {
         let tall_end = em.b.binary(Binary::Sub, height, left_over);
         let (batches, columns) =
             (em.up_to(bits::size(self.axes[0]), 1), [zero, self.extents[1], em.count(blocking.columns())]);
-        em.repeat(batches, &[], |em, batch, _| {
-            em.repeat(columns, &[], |em, x, _| {
-                for (start, end, rows) in [(zero, tall_end, blocking.rows), (tall_end, height, blocking.fewest_rows)] {
-                    let bounds = [start, end, em.count(rows)];
-                    em.repeat(bounds, &[], |em, y, _| {
-                        self.block(em, Blocking { rows, ..blocking }, initial, [batch, y, x]);
-                        vec![]
-                    });
-                }
-                vec![]
+        let [batch_count, most_rows, most_columns] = self.axes.map(bits::size);
+        let tall_blocks = batch_count * (most_rows / blocking.rows) * (most_columns / blocking.columns());
+        let turns_per_block = self.most_depth / self.unroll(blocking);
+        let paces = self.ahead.iter().map(|(lines, wanted)| lines.pace(em, tall_blocks * turns_per_block, *wanted));
+        let paces: Vec<Pace> = paces.collect();
+        em.repeat(batches, &[zero], |em, batch, turn| {
+            em.repeat(columns, turn, |em, x, turn| {
+                let (tall, short) = ([zero, tall_end, em.count(blocking.rows)], [tall_end, height, em.count(fewest)]);
+                let turn = em.repeat(tall, turn, |em, y, turn| {
+                    self.block(em, blocking, initial, [batch, y, x], &paces, turn[0]);
+                    vec![em.b.binary_int(Binary::Add, turn[0], turns_per_block.into())]
+                });
+                em.repeat(short, &[], |em, y, _| {
+                    self.block(
+                        em,
+                        Blocking { rows: blocking.fewest_rows, ..blocking },
+                        initial,
+                        [batch, y, x],
+                        &[],
+                        zero,
+                    );
+                    vec![]
+                });
+                turn
             })
         });
+    }
+
+    fn unroll(&self, blocking: Blocking) -> u32 {
+        (1 << (PRODUCTS_PER_TURN / (blocking.rows * blocking.vectors)).clamp(1, 4).ilog2()).min(self.depth_step)
     }
 
     /// Whether the initial sums are a little arithmetic on scratch that is laid out as the sums are.
@@ -101,7 +123,15 @@ impl Product {
         exprs[self.initial].cost <= CHEAP && parts.iter().all(is_plain)
     }
 
-    fn block(&self, em: &mut Emitter, blocking: Blocking, initial: Expr, corner: [Value; 3]) {
+    fn block(
+        &self,
+        em: &mut Emitter,
+        blocking: Blocking,
+        initial: Expr,
+        corner: [Value; 3],
+        paces: &[Pace],
+        first_turn: Value,
+    ) {
         let (Blocking { lanes, vectors, rows, .. }, [batch, y, x]) = (blocking, corner);
         let (word, axes) = (self.arithmetic.word(), Axes::along(self.axes[2], lanes));
         let mut sums = vec![];
@@ -119,9 +149,12 @@ impl Product {
         }
 
         let (scalars, columns) = (self.scalars.address(em, word, batch, y), self.vectors.address(em, word, batch, x));
-        let unroll = (1 << (PRODUCTS_PER_TURN / (rows * vectors)).clamp(1, 4).ilog2()).min(self.depth_step);
+        let unroll = self.unroll(blocking);
         let bounds = [em.count(0), self.depth, em.count(unroll)];
         let sums = em.repeat(bounds, &sums, |em, first, sums| {
+            let turn = em.b.binary_int(Binary::UDiv, first, unroll.into());
+            let turn = em.b.binary(Binary::Add, first_turn, turn);
+            paces.iter().for_each(|pace| pace.fetch(em, turn));
             let scalars = em.b.add_ptr(scalars, first, self.scalars.depth * word.bytes());
             let columns = em.b.add_ptr(columns, first, self.vectors.depth * word.bytes());
             let load = |em: &mut Emitter, base: Value, words: u32, ty: Type| {

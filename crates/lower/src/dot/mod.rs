@@ -3,13 +3,16 @@
 //! One operand is read as vectors and the other is broadcast element by element. Normally `b` gives the vectors;
 //! *swapped*, `a` does and the sums are kept transposed. A product with only a row or two in use skips packing.
 
+mod ahead;
 mod kernel;
 mod pack;
+mod reuse;
 mod rows;
 
 use oarlock_abi::Level;
 use oarlock_ir::{Binary, Compare, Control, Elem, Native, Shape, Type, Value};
 
+use self::ahead::Lines;
 use self::kernel::{Blocking, Product};
 use self::pack::Packer;
 use crate::bits::{self, Bits};
@@ -74,12 +77,16 @@ impl Arithmetic {
     }
 }
 
+/// The loop that a dot is in.
 #[derive(Clone, Copy)]
-pub enum Schedule {
-    /// For `a` and `b`: a condition without which it is still packed from an earlier turn of the loop.
-    Now { pack_only_if: [Option<Value>; 2] },
-    /// The product may wait for later turns of the loop, which only adds to the sums.
-    Merged { turn: Value, is_last: Value },
+pub struct Turn {
+    /// From 0, as an `I64`.
+    pub number: Value,
+    pub is_last: Value,
+    /// Whether the loop only adds to the sums, so that the product may wait for later turns.
+    pub merges: bool,
+    /// Whether `a`, and `b`, is the same in every turn.
+    pub is_invariant: [bool; 2],
 }
 
 pub struct Dot {
@@ -139,30 +146,27 @@ impl Dot {
         sums: Access,
         swapped: bool,
         extents: [Value; 2],
-        schedule: Schedule,
+        turn: Option<Turn>,
     ) {
         let (scalars, vectors) = if swapped { (1, 0) } else { (0, 1) };
         let [y, x] = [scalars, vectors].map(|index| self.result_axes()[index]);
         let blocking = Blocking::new(em, self.sum_elem(), bits::size(y), bits::size(x));
         let words = bits::size(self.operands[0].depth) >> u32::from(matches!(self.arithmetic, Arithmetic::Pairs(..)));
-        let turns = match schedule {
-            Schedule::Merged { .. } => {
-                let bytes = bits::size(self.axes[0]) * (bits::size(y) + bits::size(x)) * self.arithmetic.word().bytes();
-                1 << (MERGED_DEPTH.min(MERGED_BYTES / bytes) / words).max(1).ilog2()
-            }
-            Schedule::Now { .. } => 1,
-        };
-        let packers = [0, 1].map(|index| {
+        let merging = turn.filter(|turn| turn.merges);
+        let bytes = bits::size(self.axes[0]) * (bits::size(y) + bits::size(x)) * self.arithmetic.word().bytes();
+        let turns = merging.map_or(1, |_| 1 << (MERGED_DEPTH.min(MERGED_BYTES / bytes) / words).max(1).ilog2());
+        let mut packers = [0, 1].map(|index| {
             let granule = if index == vectors { blocking.columns() } else { blocking.fewest_rows };
-            Packer::new(em, self.operands[index], self.arithmetic, index == vectors, turns, granule)
+            let extent = merging.map(|_| extents[index]);
+            Packer::new(em, self.operands[index], self.arithmetic, index == vectors, turns, granule, extent)
         });
-        let (zero, mut waiting) = (em.count(0), [true; 2]);
-        if let Schedule::Now { pack_only_if } = schedule {
-            for (index, condition) in pack_only_if.into_iter().enumerate() {
-                let Some(condition) = condition else { continue };
+
+        let (zero, mut changing) = (em.count(0), vec![0, 1]);
+        if let Some(turn) = turn.filter(|turn| !turn.merges) {
+            let is_first = em.b.compare_int(Compare::Eq, turn.number, 0);
+            for index in changing.extract_if(.., |index| turn.is_invariant[*index]) {
                 packers[index].outlive_turn(em);
-                em.when(condition, |em| packers[index].pack(em, zero, None));
-                waiting[index] = false;
+                em.when(is_first, |em| packers[index].pack(em, zero, None));
             }
         }
 
@@ -170,24 +174,27 @@ impl Dot {
             Some(rows) => em.b.int(Elem::I1, (rows == 1).into()),
             None => em.b.compare_int(Compare::SLt, extents[0], FEW_ROWS + 1),
         };
+        let work = em.work;
         em.branch(is_few, |em, is_few| {
             if is_few {
-                let work = em.work;
                 self.emit_rows(em, initial, sums, extents[0]);
-                em.work = work + 16;
                 return vec![];
             }
-            let (slot, due) = match schedule {
-                Schedule::Merged { turn, is_last } => {
-                    let slot = em.b.binary_int(Binary::And, turn, i64::from(turns) - 1);
-                    let is_full = em.b.compare_int(Compare::Eq, slot, i64::from(turns) - 1);
-                    (slot, em.b.binary(Binary::Or, is_full, is_last))
-                }
-                Schedule::Now { .. } => (zero, em.b.int(Elem::I1, 1)),
-            };
-            (0..2)
-                .filter(|&index| waiting[index])
-                .for_each(|index| packers[index].pack(em, slot, Some(extents[index])));
+            let slot = merging.map_or(zero, |turn| em.b.binary_int(Binary::And, turn.number, i64::from(turns) - 1));
+            let is_full = em.b.compare_int(Compare::Eq, slot, i64::from(turns) - 1);
+            let due = merging.map_or(is_full, |turn| em.b.binary(Binary::Or, is_full, turn.is_last));
+            let mut ahead = vec![];
+            for &index in &changing {
+                let lines = turn.and_then(|turn| Lines::new(em, self.operands[index].value, turn, slot, turns));
+                let needed = packers[index].look_up(em, turn.map_or(zero, |turn| turn.number));
+                em.when(needed, |em| {
+                    em.nests_prefetch = lines.is_none();
+                    packers[index].pack(em, slot, Some(extents[index]));
+                    lines.iter().for_each(|lines| lines.record(em, slot));
+                    em.nests_prefetch = true;
+                });
+                ahead.extend(lines.map(|lines| (lines, needed)));
+            }
             let filled = em.b.binary_int(Binary::Add, slot, 1);
             let product = Product {
                 arithmetic: self.arithmetic,
@@ -195,15 +202,17 @@ impl Dot {
                 vectors: packers[vectors].panel,
                 depth: em.b.binary_int(Binary::Mul, filled, words.into()),
                 depth_step: words,
+                most_depth: words * turns,
                 axes: [self.axes[0], y, x],
                 extents: [extents[scalars], extents[vectors]],
                 initial,
                 sums,
+                ahead,
             };
             em.when(due, |em| product.emit(em, blocking));
             vec![]
         });
         let size = u64::from(bits::size(self.axes.iter().sum()));
-        em.work += size * u64::from(words) / u64::from(2 * em.lanes_of(self.sum_elem()));
+        em.work = work + 64 + size * u64::from(words) / u64::from(2 * em.lanes_of(self.sum_elem()));
     }
 }

@@ -3,6 +3,7 @@
 
 use oarlock_ir::{Binary, Cast, Elem, Value};
 
+use super::reuse::Reuse;
 use super::{Arithmetic, Operand};
 use crate::bits::{self, BitMap, Bits};
 use crate::emitter::Emitter;
@@ -30,6 +31,9 @@ pub struct Packer {
     buffer: Option<Buffer>,
     /// The microkernel reads up to a multiple of this along the free axis.
     granule: u32,
+    reuse: Option<Reuse>,
+    /// Where the panel begins in the buffer, in words.
+    offset: Value,
 }
 
 pub fn converted(em: &mut Emitter, value: Expr, to: Elem) -> Expr {
@@ -37,7 +41,8 @@ pub fn converted(em: &mut Emitter, value: Expr, to: Elem) -> Expr {
 }
 
 impl Packer {
-    /// The panel has room for `turns` tiles along its depth.
+    /// The panel has room for `turns` tiles along its depth. Given the extent that every turn packs, panels may
+    /// be kept for later programs.
     pub fn new(
         em: &mut Emitter,
         operand: Operand,
@@ -45,11 +50,12 @@ impl Packer {
         as_vectors: bool,
         turns: u32,
         granule: u32,
+        extent: Option<Value>,
     ) -> Packer {
-        let word = arithmetic.word();
+        let (word, offset) = (arithmetic.word(), em.count(0));
         let usable = |panel: &Panel| turns == 1 && (panel.free == 1 || !as_vectors);
         if let Some(panel) = existing_panel(em, operand, arithmetic).filter(usable) {
-            return Packer { operand, arithmetic, panel, buffer: None, granule };
+            return Packer { operand, arithmetic, panel, buffer: None, granule, reuse: None, offset };
         }
         let (free, depth) = (bits::size(operand.free), bits::size(word_depth(operand, arithmetic)) * turns);
         let skewed =
@@ -59,14 +65,28 @@ impl Packer {
             true => (1, skewed(free), skewed(free) * depth),
             false => (skewed(depth), 1, skewed(depth) * free),
         };
-        let buffer = em.allocate(u64::from(batch) * u64::from(bits::size(operand.batch) * word.bytes()));
-        if turns > 1 {
+        let bytes = u64::from(batch) * u64::from(bits::size(operand.batch) * word.bytes());
+        let reuse = extent.and_then(|extent| Reuse::new(em, operand.value, extent, turns, bytes));
+        let buffer = em.allocate(bytes * reuse.as_ref().map_or(1, |reuse| u64::from(reuse.panels) + 1));
+        if reuse.is_some() {
+            em.scratch.outlive_program(buffer);
+        } else if turns > 1 {
             em.scratch.outlive_turn(buffer);
         }
         let first = em.exprs.int(Elem::I64, 0);
         let panel =
             Panel { start: em.element(buffer, word, first).pointer, batch, free: free_stride, depth: depth_stride };
-        Packer { operand, arithmetic, panel, buffer: Some(buffer), granule }
+        Packer { operand, arithmetic, panel, buffer: Some(buffer), granule, reuse, offset }
+    }
+
+    /// Moves the panel to its place for this turn, and returns whether the turn's tile must be packed.
+    pub fn look_up(&mut self, em: &mut Emitter, turn: Value) -> Value {
+        let Some(reuse) = &self.reuse else { return em.b.int(Elem::I1, 1) };
+        let (place, needed) = reuse.look_up(em, turn);
+        self.offset = em.b.binary_int(Binary::Mul, place, (self.panel.batch * bits::size(self.operand.batch)).into());
+        let offset = em.lift(self.offset);
+        self.panel.start = em.exprs.add_ptr(self.panel.start, offset, self.arithmetic.word().bytes());
+        needed
     }
 
     pub fn outlive_turn(&self, em: &mut Emitter) {
@@ -79,6 +99,7 @@ impl Packer {
         let Operand { value, batch, free, depth } = self.operand;
         let (word, words) = (self.arithmetic.word(), word_depth(self.operand, self.arithmetic));
         let first = em.b.binary_int(Binary::Mul, slot, (bits::size(words) * self.panel.depth).into());
+        let first = em.b.binary(Binary::Add, first, self.offset);
         let mut index = em.lift(first);
         for (axis, stride) in [(batch, self.panel.batch), (free, self.panel.free), (words, self.panel.depth)] {
             let position = em.exprs.position(axis);

@@ -9,6 +9,7 @@ use super::vector::Step;
 use crate::emitter::Emitter;
 use crate::expr::{Access, Expr, Place};
 use crate::notes::Slowdown;
+use crate::prefetch::Prefetch;
 
 /// Addresses that span more vectors than this are gathered.
 const MOST_WINDOWS: i64 = 4;
@@ -124,6 +125,19 @@ impl Step<'_> {
         }
     }
 
+    pub(super) fn prefetch(&self, em: &mut Emitter, prefetch: &Prefetch) {
+        let Prefetch { access, distance, level, write } = *prefetch;
+        let starts = match self.pattern(em, access) {
+            Pattern::Pieces(starts) => starts,
+            Pattern::Near(start, _) | Pattern::Guarded(start, _) => vec![start],
+            Pattern::Same(_) | Pattern::Scattered => vec![],
+        };
+        for start in starts {
+            let address = em.b.add_ptr(start, distance, 1);
+            em.b.effect(LoopOp::Prefetch { level, write }, &[address]);
+        }
+    }
+
     /// Evaluates what a store needs, so that it can follow other stores that overwrite its inputs.
     pub(super) fn prepare_store(&mut self, em: &mut Emitter, access: Access) {
         self.active(em, access.mask);
@@ -138,7 +152,9 @@ impl Step<'_> {
             let pointers = step.value(em, access.pointer);
             em.b.effect(LoopOp::Scatter, &[pointers, value, mask]);
         };
+        let streams = self.assumed.is_some_and(|assumed| assumed.streams) && em.b.bits_of(mask) == Some(1);
         match self.pattern(em, access) {
+            Pattern::Pieces(starts) if streams => em.b.effect(LoopOp::StreamingStore, &[starts[0], value]),
             Pattern::Pieces(starts) => {
                 let (masks, values) = (split(em, mask, starts.len()), split(em, value, starts.len()));
                 (0..starts.len()).for_each(|at| store_contiguous(em, starts[at], values[at], masks[at]));

@@ -6,9 +6,11 @@
 
 mod access;
 mod axes;
+mod body;
 mod reduce;
 mod row;
 mod run;
+mod streaming;
 mod stride;
 mod transpose;
 mod vector;
@@ -16,6 +18,7 @@ mod vector;
 use oarlock_ir::{Cast, Control, Elem, Loc, Value};
 
 pub use self::axes::Axes;
+use self::body::Body;
 use self::reduce::Accumulators;
 use self::row::Row;
 pub use self::run::{Point, Run};
@@ -31,13 +34,15 @@ pub struct Store {
     pub to: Access,
     pub value: Expr,
     pub loc: Loc,
+    /// Whether the store may bypass the caches.
+    pub may_stream: bool,
 }
 
 impl Store {
     /// An `I1` is a byte in memory.
     pub fn new(exprs: &mut Exprs, to: Access, value: Expr) -> Store {
         let value = if to.elem == Elem::I1 { exprs.cast(Cast::ZExt, value, Elem::I8) } else { value };
-        Store { to: Access { elem: exprs[value].elem, ..to }, value, loc: exprs.loc }
+        Store { to: Access { elem: exprs[value].elem, ..to }, value, loc: exprs.loc, may_stream: false }
     }
 }
 
@@ -108,16 +113,21 @@ impl Emitter {
         if axes.row & nest.reduced == 0 && axes.row != 0 {
             reduce::accumulate_in_memory(&mut self.exprs, &mut nest);
         }
-        let row = Row::new(self, &nest, &axes);
+        let accumulators = Accumulators::new(self, &nest.reductions, axes.lanes);
+        let prefetches = self.prefetches(
+            &nest.accesses(&self.exprs),
+            nest.stores.len(),
+            axes.minor.first().copied().unwrap_or(axes.row),
+        );
+        let row =
+            Row::new(self, Body { nest: &nest, axes: &axes, accumulators: &accumulators, prefetches: &prefetches });
         self.work += u64::from(bits::size(nest.domain) / axes.lanes).saturating_mul(row.cost.div_ceil(2).into()) + 4;
 
         let (reduced, kept): (Vec<Bits>, Vec<Bits>) = axes.outer.iter().partition(|&&bits| bits & nest.reduced != 0);
         let mut scalars = vec![];
         self.loops(&kept, &Point::default(), vec![], &mut |em, point, _| {
-            let accumulators = Accumulators::new(em, &nest.reductions, axes.lanes);
             let empty = accumulators.empty(em);
-            let full =
-                em.loops(&reduced, point, empty, &mut |em, point, sums| row.emit(em, point, &accumulators, sums));
+            let full = em.loops(&reduced, point, empty, &mut |em, point, sums| row.emit(em, point, &sums));
             scalars = accumulators.finish(em, point, &full);
             vec![]
         });

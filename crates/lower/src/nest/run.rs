@@ -6,8 +6,8 @@
 use oarlock_ir::{Binary, Cast, Compare, Elem, LoopOp, Pointwise, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Axes;
 use super::stride::SHORTEST_RUN;
+use super::{Axes, Nest};
 use crate::bits::{self, BitMap, Bits};
 use crate::emitter::Emitter;
 use crate::expr::{Expr, Node};
@@ -149,6 +149,15 @@ impl<'a> Run<'a> {
         }
     }
 
+    pub fn analyse_nest(&mut self, em: &mut Emitter, nest: &Nest) {
+        nest.stores.iter().for_each(|store| self.analyse_mask(em, store.to.mask));
+        self.analyse(em, nest.roots());
+    }
+
+    pub fn length(&self, em: &mut Emitter) -> Value {
+        em.b.binary_int(Binary::Add, self.last, 1)
+    }
+
     /// Accesses take a mask apart, which may give expressions that are not among its parts.
     pub fn analyse_mask(&mut self, em: &mut Emitter, mask: Expr) {
         let conjuncts = em.exprs.conjuncts(mask);
@@ -265,7 +274,7 @@ impl<'a> Run<'a> {
     }
 
     /// Ends the run after as many further steps of `step` as fit in the unsigned `room`.
-    fn limit(&mut self, em: &mut Emitter, room: Value, step: i64) {
+    pub fn limit(&mut self, em: &mut Emitter, room: Value, step: i64) {
         let room = em.b.cast(Cast::ZExt, room, Elem::I64);
         let steps = em.b.binary_int(Binary::UDiv, room, step.unsigned_abs() as i64);
         self.last = em.b.binary(Binary::UMin, self.last, steps);

@@ -13,6 +13,8 @@ pub struct Assumed {
     pub true_masks: Vec<Expr>,
     /// Pointers that step by one element.
     pub contiguous: Vec<Expr>,
+    /// Whether the stores are aligned, and should bypass the caches.
+    pub streams: bool,
 }
 
 #[derive(Clone)]

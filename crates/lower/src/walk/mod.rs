@@ -222,7 +222,10 @@ impl<'a> Walker<'a> {
             mask,
             elem: self.em.exprs[value].elem,
         };
-        let nest = Nest::store(&mut self.em.exprs, to, value);
+        let mut nest = Nest::store(&mut self.em.exprs, to, value);
+        // What the kernel reads is in the cache anyway, and a release would not order a streaming store.
+        nest.stores[0].may_stream =
+            !self.plan.synchronises && !self.plan.derived_from(inst.operands[0]).meets(self.plan.read);
         self.enqueue(nest);
     }
 

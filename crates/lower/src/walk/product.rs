@@ -1,12 +1,12 @@
 //! What a dot can gain from the code around it: an accumulator updated in place, turns of a loop merged,
 //! operands packed once, and rows and columns that nobody needs.
 
-use oarlock_ir::{Cast, Compare, Inst, Op, TileOp, Value};
+use oarlock_ir::{Cast, Inst, Op, TileOp, Value};
 use rustc_hash::FxHashMap;
 
 use super::Walker;
 use super::queue::is_disturbed;
-use crate::dot::{Dot, Operand, Schedule};
+use crate::dot::{Dot, Operand, Turn};
 use crate::expr::{Access, Expr};
 
 /// A dot in a loop's body whose result replaces a carried tile that nothing needs any more.
@@ -71,15 +71,12 @@ impl Walker<'_> {
         let swapped = in_place.map_or_else(|| dot.is_better_swapped(self.em, false), |dot| dot.swapped);
         let sums = in_place.map_or_else(|| dot.new_sums(self.em, swapped), |dot| dot.array);
         let schedule = match &self.turn {
-            Some(turn) if in_place.is_some_and(|dot| dot.merges) => {
-                Schedule::Merged { turn: turn.number, is_last: turn.is_last }
-            }
             Some(turn) => {
-                let is_first = self.em.b.compare_int(Compare::Eq, turn.number, 0);
-                let is_invariant = |index: usize| self.plan[inst.operands[index]].loop_depth < turn.loop_depth;
-                Schedule::Now { pack_only_if: [0, 1].map(|index| is_invariant(index).then_some(is_first)) }
+                let is_invariant = [0, 1].map(|index| self.plan[inst.operands[index]].loop_depth < turn.loop_depth);
+                let merges = in_place.is_some_and(|dot| dot.merges);
+                Some(Turn { number: turn.number, is_last: turn.is_last, merges, is_invariant })
             }
-            None => Schedule::Now { pack_only_if: [None; 2] },
+            None => None,
         };
         let extents = dot.result_axes().map(|axis| self.needed_extent(&inst.results, axis));
         let (widen, narrow) = if sums.elem.is_float() { (Cast::Float, Cast::Float) } else { (Cast::SExt, Cast::Trunc) };
