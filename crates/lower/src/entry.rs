@@ -2,11 +2,14 @@
 
 use std::mem::offset_of;
 
-use oarlock_abi::{Context, KernelInfo, ParamInfo};
-use oarlock_ir::{Binary, Builder, Cast, Compare, Control, Elem, Error, Function, Op, Type, Value, remove_dead_code};
+use oarlock_abi::{Context, KernelInfo, ParamInfo, SiteKind};
+use oarlock_ir::{
+    Binary, Builder, Cast, Compare, Control, Elem, Error, Function, Op, TileOp, Type, Value, remove_dead_code,
+};
 
 use crate::emitter::Emitter;
 use crate::notes::Slowdown;
+use crate::order::grid_order;
 use crate::plan::Plan;
 use crate::walk::{Launch, Walker, may_wait};
 use crate::{Lowered, Options};
@@ -25,7 +28,12 @@ pub fn lower(kernel: &Function, options: Options) -> Result<Lowered, Error> {
     let fresh = b.param("fresh", Elem::I64);
     let arguments = load_arguments(&mut b, context, kernel);
     let grid = [0, 1, 2].map(|axis| load_field(&mut b, context, offset_of!(Context, grid) + 4 * axis, Elem::I32));
-    let first_ids = program_ids(&mut b, begin, grid);
+    // A program may wait for those before it, and prints should come in the order that people count in.
+    let waits = kernel.body.any(&may_wait);
+    let prints = kernel.body.any(&|inst| matches!(inst.op, Op::Tile(TileOp::Report(SiteKind::Print { .. }))));
+    let order = if waits || prints { [0, 1, 2] } else { grid_order(kernel) };
+    let sizes = order.map(|axis| grid[axis]);
+    let first_ids = program_ids(&mut b, begin, sizes);
 
     let plan = Plan::new(kernel, options.assume_disjoint);
     let streaming = load_field(&mut b, context, offset_of!(Context, streaming), Elem::I32);
@@ -36,10 +44,11 @@ pub fn lower(kernel: &Function, options: Options) -> Result<Lowered, Error> {
     // What must be set up is known only once the programs' loop is built.
     em.b.open(&[]);
     let (mut sites, bounds) = (vec![], [begin, end, em.count(1)]);
-    em.repeat(bounds, &first_ids, |em, program, ids| {
-        let launch = Launch { context, program, ids: [ids[0], ids[1], ids[2]], grid };
-        sites = Walker::run(em, kernel, &plan, launch, &arguments);
-        next_program_ids(&mut em.b, ids, grid)
+    em.repeat(bounds, &first_ids, |em, _, counters| {
+        let mut ids = first_ids;
+        order.iter().zip(counters).for_each(|(&axis, &counter)| ids[axis] = counter);
+        sites = Walker::run(em, kernel, &plan, Launch { context, ids, grid }, &arguments);
+        next_program_ids(&mut em.b, counters, sizes)
     });
     let programs = em.b.close(vec![]);
     clear_launch_states(&mut em, fresh);
@@ -69,7 +78,7 @@ pub fn lower(kernel: &Function, options: Options) -> Result<Lowered, Error> {
         scratch_bytes,
         work: em.work + kernel.body.insts.len() as u64 / 4,
         has_loops: kernel.body.any(&|inst| matches!(inst.op, Op::For | Op::While)),
-        waits: kernel.body.any(&may_wait),
+        waits,
     };
     let notes = em.slowdowns.iter().map(|&(loc, slowdown)| slowdown.describe(kernel.location(loc))).collect();
     Ok(Lowered { function, info, notes })

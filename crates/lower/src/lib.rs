@@ -11,6 +11,7 @@ mod entry;
 mod expr;
 mod nest;
 mod notes;
+mod order;
 mod origins;
 mod plan;
 mod prefetch;

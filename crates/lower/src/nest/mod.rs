@@ -114,20 +114,22 @@ impl Emitter {
             reduce::accumulate_in_memory(&mut self.exprs, &mut nest);
         }
         let accumulators = Accumulators::new(self, &nest.reductions, axes.lanes);
-        let prefetches = self.prefetches(
-            &nest.accesses(&self.exprs),
-            nest.stores.len(),
-            axes.minor.first().copied().unwrap_or(axes.row),
-        );
-        let row =
-            Row::new(self, Body { nest: &nest, axes: &axes, accumulators: &accumulators, prefetches: &prefetches });
-        self.work += u64::from(bits::size(nest.domain) / axes.lanes).saturating_mul(row.cost.div_ceil(2).into()) + 4;
+        let (accesses, lowest) = (nest.accesses(&self.exprs), axes.minor.first().copied().unwrap_or(axes.row));
+        let prefetches = self.prefetches(&accesses, nest.stores.len(), lowest);
+        let body = Body { nest: &nest, axes: &axes, accumulators: &accumulators, prefetches: &[] };
+        let cost = Row::new(self, body).cost;
+        self.work += u64::from(bits::size(nest.domain) / axes.lanes) * u64::from(cost.div_ceil(2)) + 4;
+        let mut row = |em: &mut Emitter, point: &Point, sums: Vec<Value>| {
+            let prefetches =
+                [em.row_prefetches(&accesses[nest.stores.len()..], &axes, point), prefetches.clone()].concat();
+            Row::new(em, Body { prefetches: &prefetches, ..body }).emit(em, point, &sums)
+        };
 
         let (reduced, kept): (Vec<Bits>, Vec<Bits>) = axes.outer.iter().partition(|&&bits| bits & nest.reduced != 0);
         let mut scalars = vec![];
         self.loops(&kept, &Point::default(), vec![], &mut |em, point, _| {
             let empty = accumulators.empty(em);
-            let full = em.loops(&reduced, point, empty, &mut |em, point, sums| row.emit(em, point, &sums));
+            let full = em.loops(&reduced, point, empty, &mut row);
             scalars = accumulators.finish(em, point, &full);
             vec![]
         });

@@ -11,7 +11,7 @@ mod scan;
 mod serial;
 
 use oarlock_abi::Site;
-use oarlock_ir::{Binary, Cast, Control, Elem, Function, Inst, LoopOp, Op, Region, TileOp, Type, Value};
+use oarlock_ir::{Binary, Builder, Cast, Control, Elem, Function, Inst, LoopOp, Op, Region, TileOp, Type, Value};
 
 use self::control::Turn;
 pub use self::control::may_wait;
@@ -34,9 +34,19 @@ const DEEPEST_RECIPE: u32 = 256;
 #[derive(Clone, Copy)]
 pub struct Launch {
     pub context: Value,
-    pub program: Value,
     pub ids: [Value; 3],
     pub grid: [Value; 3],
+}
+
+impl Launch {
+    /// The program's number, with the first axis varying fastest.
+    fn program(&self, b: &mut Builder) -> Value {
+        (0..3).rev().fold(b.int(Elem::I64, 0), |number, axis| {
+            let [id, size] = [self.ids[axis], self.grid[axis]].map(|value| b.cast(Cast::ZExt, value, Elem::I64));
+            let before = b.binary(Binary::Mul, number, size);
+            b.binary(Binary::Add, before, id)
+        })
+    }
 }
 
 pub struct Walker<'a> {
@@ -52,8 +62,8 @@ pub struct Walker<'a> {
     sites: Vec<Site>,
 }
 
-impl AsMut<oarlock_ir::Builder> for Walker<'_> {
-    fn as_mut(&mut self) -> &mut oarlock_ir::Builder {
+impl AsMut<Builder> for Walker<'_> {
+    fn as_mut(&mut self) -> &mut Builder {
         &mut self.em.b
     }
 }

@@ -129,7 +129,8 @@ impl<'a> Walker<'a> {
                         b.store(address, word);
                     }
                     let words = b.cast(Cast::Bitcast, words, Elem::I64);
-                    this.call_or_stop(Helper::Report, &[site, this.launch.program, lane, words]);
+                    let program = this.launch.program(b);
+                    this.call_or_stop(Helper::Report, &[site, program, lane, words]);
                 });
                 vec![]
             });

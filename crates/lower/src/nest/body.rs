@@ -1,0 +1,74 @@
+//! The vector loops themselves.
+
+use oarlock_ir::{Binary, Cast, Compare, Control, Elem, Value};
+
+use super::reduce::Accumulators;
+use super::vector::Assumed;
+use super::{Axes, Nest, Run, Step};
+use crate::emitter::Emitter;
+use crate::prefetch::{LINE_BYTES, Prefetch};
+
+#[derive(Clone, Copy)]
+pub struct Body<'a> {
+    pub nest: &'a Nest,
+    pub axes: &'a Axes,
+    pub accumulators: &'a Accumulators<'a>,
+    pub prefetches: &'a [Prefetch],
+}
+
+impl Body<'_> {
+    /// Covers the run up to `end`, which is a multiple of `unroll` vectors.
+    pub fn unmasked_loop(
+        &self,
+        em: &mut Emitter,
+        run: &Run,
+        assumed: &Assumed,
+        end: Value,
+        unroll: u32,
+        sums: &[Value],
+    ) -> Vec<Value> {
+        let positions = self.axes.positions();
+        let bounds = [em.count(0), end, em.count(positions * unroll)];
+        em.repeat(bounds, sums, |em, offset, sums| {
+            let copy = |index: u32| {
+                let mut step = Step::new(run, em.b.binary_int(Binary::Add, offset, (index * positions).into()));
+                step.assumed = Some(assumed);
+                for prefetch in self.prefetches.iter().filter(|prefetch| !(prefetch.write && assumed.streams)) {
+                    if (index * self.axes.lanes * prefetch.access.elem.bytes()).is_multiple_of(LINE_BYTES) {
+                        step.prefetch(em, prefetch);
+                    }
+                }
+                self.step(em, &mut step)
+            };
+            let inputs = (0..unroll).map(copy).collect();
+            self.accumulators.add(em, sums, inputs, None)
+        })
+    }
+
+    /// Covers any part of the run, whatever its masks.
+    pub fn masked_loop(&self, em: &mut Emitter, run: &Run, bounds: [Value; 3], sums: &[Value]) -> Vec<Value> {
+        let (lanes, minor_lanes) = (self.axes.lanes, self.axes.minor_lanes());
+        em.repeat(bounds, sums, |em, offset, sums| {
+            let left = em.b.binary(Binary::Sub, bounds[1], offset);
+            let left = em.b.cast(Cast::Trunc, left, Elem::I32);
+            let left = em.b.splat(left, lanes);
+            let positions = em.b.lanes(Elem::I32, (0..lanes).map(|lane| (lane / minor_lanes).into()));
+            let mut step = Step::new(run, offset);
+            step.inside = Some(em.b.compare(Compare::SLt, positions, left));
+            self.prefetches.iter().filter(|prefetch| !prefetch.write).for_each(|prefetch| step.prefetch(em, prefetch));
+            let inputs = self.step(em, &mut step);
+            self.accumulators.add(em, sums, vec![inputs], step.inside)
+        })
+    }
+
+    /// Makes one step's stores, and returns the inputs of its reductions.
+    fn step(&self, em: &mut Emitter, step: &mut Step) -> Vec<Value> {
+        let Nest { stores, reductions, .. } = self.nest;
+        let inputs = reductions.iter().flat_map(|reduction| &reduction.inputs);
+        let inputs = inputs.map(|&input| step.value(em, input)).collect();
+        let values: Vec<Value> = stores.iter().map(|store| step.value(em, store.value)).collect();
+        stores.iter().for_each(|store| step.prepare_store(em, store.to));
+        stores.iter().zip(values).for_each(|(store, value)| step.store(em, store.to, value, store.loc));
+        inputs
+    }
+}

@@ -1,0 +1,51 @@
+//! Stores that bypass the caches. They spare reading each line before it is written, and pay when a launch moves
+//! more than the caches hold. They must cover whole, aligned lines.
+
+use oarlock_ir::{Binary, Cast, Compare, Elem, Value};
+
+use super::run::Form;
+use super::{Axes, Nest, Run, Stride};
+use crate::bits;
+use crate::emitter::Emitter;
+use crate::expr::Exprs;
+use crate::prefetch::LINE_BYTES;
+
+/// Shorter rows have too few whole lines.
+const SHORTEST_ROW_BYTES: u32 = 4 * LINE_BYTES;
+
+/// Reductions rule it out: their order of summing would come to depend on addresses.
+pub fn is_possible(exprs: &Exprs, nest: &Nest, axes: &Axes) -> bool {
+    let suits = |store: &super::Store| {
+        let bytes = store.to.elem.bytes();
+        store.may_stream
+            && exprs.stride(store.to, axes.row) == Stride::Known(1)
+            && bits::size(axes.row) * bytes >= SHORTEST_ROW_BYTES
+            && axes.lanes * bytes >= 16
+    };
+    nest.reductions.is_empty() && axes.minor.is_empty() && nest.stores.iter().all(suits)
+}
+
+pub fn vectors_per_line(nest: &Nest, axes: &Axes) -> u32 {
+    nest.stores.iter().map(|store| LINE_BYTES / (axes.lanes * store.to.elem.bytes())).fold(1, u32::max)
+}
+
+/// If `wanted`, ends a run that starts inside a line at that line's end. Returns whether this run can stream.
+pub fn align(em: &mut Emitter, run: &mut Run, nest: &Nest, wanted: Value) -> Option<Value> {
+    let mut aligned = vec![wanted];
+    for (index, store) in nest.stores.iter().enumerate() {
+        let (Form::Linear(line), bytes) = (run.known(store.to.pointer), i64::from(store.to.elem.bytes())) else {
+            return None;
+        };
+        let address = em.b.cast(Cast::Bitcast, line.start, Elem::I64);
+        let within = em.b.binary_int(Binary::And, address, i64::from(LINE_BYTES) - 1);
+        aligned.push(em.b.compare_int(Compare::Eq, within, 0));
+        if index == 0 {
+            let stays = em.b.not(wanted);
+            let stays = em.b.binary(Binary::Or, stays, aligned[1]);
+            let (room, endless) = (em.b.binary_int(Binary::Xor, within, i64::from(LINE_BYTES) - 1), em.count(-1));
+            let room = em.b.select(stays, endless, room);
+            run.limit(em, room, bytes);
+        }
+    }
+    Some(em.all(aligned))
+}

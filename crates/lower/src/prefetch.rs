@@ -1,0 +1,97 @@
+//! Fetches the next tile while this one is worked on.
+//!
+//! The hardware follows a few long streams, but not the many short rows of a tile. Where the next tile lies is
+//! learnt at run time from where the last ones lay, so it does not matter whether a loop or the grid moves it.
+
+use oarlock_ir::{Binary, Cast, Compare, Elem, Value};
+
+use crate::bits::{self, Bits};
+use crate::emitter::Emitter;
+use crate::expr::{Access, Place};
+use crate::nest::{Axes, Point, Stride};
+
+pub const LINE_BYTES: u32 = 64;
+/// Small tiles are fetched several at a time, to stay about this far ahead.
+const LEAD_BYTES: u32 = 2048;
+/// Larger tiles would push what is in use out of the first-level cache…
+const FIRST_LEVEL_BYTES: u32 = 8 << 10;
+/// …or out of the second.
+const LARGEST_TILE_BYTES: u32 = 128 << 10;
+
+#[derive(Clone, Copy)]
+pub struct Prefetch {
+    pub access: Access,
+    /// From an address in use to the one to fetch, in bytes.
+    pub distance: Value,
+    pub level: u8,
+    pub write: bool,
+}
+
+impl Emitter {
+    /// The address of an access's first element, as an integer. `None` unless the whole tile moves with it.
+    pub fn tile_origin(&mut self, access: Access) -> Option<Value> {
+        let exprs = &self.exprs;
+        let is_rigid = exprs.loads([access.pointer]).iter().all(|load| exprs[load.pointer].bits == 0);
+        (is_rigid && matches!(access.place, Place::Global(_))).then(|| {
+            let origin = self.value_at(access.pointer, &Point::default());
+            self.b.cast(Cast::Bitcast, origin, Elem::I64)
+        })
+    }
+
+    /// The last step that `address` took twice in a row, from one time that this code ran to the next.
+    pub fn usual_step(&mut self, address: Value) -> Value {
+        let cells = self.cells(3);
+        let [before, last_step, usual] = [0, 1, 2].map(|index| self.b.load(cells[index], Elem::I64));
+        let step = self.b.binary(Binary::Sub, address, before);
+        let repeats = self.b.compare(Compare::Eq, step, last_step);
+        let usual = self.b.select(repeats, step, usual);
+        cells.into_iter().zip([address, step, usual]).for_each(|(cell, value)| self.b.store(cell, value));
+        usual
+    }
+
+    /// Rows that are looked up in a table lie anywhere, so fetch a later row of the same tile.
+    pub fn row_prefetches(&mut self, loads: &[Access], axes: &Axes, point: &Point) -> Vec<Prefetch> {
+        let Some((rows, at)) = axes.outer.last().and_then(|&rows| Some((rows, point.get(rows)?))) else {
+            return vec![];
+        };
+        let is_looked_up = |load: &&Access| {
+            let exprs = &self.exprs;
+            matches!(load.place, Place::Global(_))
+                && exprs.stride(**load, axes.row) == Stride::Known(1)
+                && exprs.loads([load.pointer]).iter().any(|table| exprs[table.pointer].bits & rows != 0)
+        };
+        let looked_up: Vec<Access> = loads.iter().filter(is_looked_up).copied().collect();
+        let prefetch = |access: Access| {
+            let lead = (2 * LEAD_BYTES / (bits::size(axes.row) * access.elem.bytes())).clamp(1, 16);
+            let later = self.b.binary_int(Binary::Add, at, lead.into());
+            let later = self.b.binary_int(Binary::UMin, later, i64::from(bits::size(rows)) - 1);
+            let [here, there] = [at, later].map(|at| {
+                let address = self.value_at(access.pointer, &point.with(rows, at));
+                self.b.cast(Cast::Bitcast, address, Elem::I64)
+            });
+            Prefetch { access, distance: self.b.binary(Binary::Sub, there, here), level: 1, write: false }
+        };
+        looked_up.into_iter().map(prefetch).collect()
+    }
+
+    /// What a nest along `row` should fetch. The first `writes` accesses are stores.
+    pub fn prefetches(&mut self, accesses: &[Access], writes: usize, row: Bits) -> Vec<Prefetch> {
+        let mut prefetches = vec![];
+        for (index, &access) in accesses.iter().enumerate() {
+            let bytes = bits::size(self.exprs[access.pointer].bits) * access.elem.bytes();
+            let is_dense = matches!(self.exprs.stride(access, row), Stride::Known(1 | 2) | Stride::Runtime);
+            let suits = self.nests_prefetch && is_dense && (LINE_BYTES..=LARGEST_TILE_BYTES).contains(&bytes);
+            if !suits || !self.prefetched.insert(access.pointer) {
+                continue;
+            }
+            let Some(origin) = self.tile_origin(access) else { continue };
+            let step = self.usual_step(origin);
+            let distance = self.b.binary_int(Binary::Mul, step, (LEAD_BYTES / bytes).clamp(1, 8).into());
+            // A row that is not aligned shares its first line with the tile before it, so aim at the far end.
+            let distance = self.b.binary_int(Binary::Add, distance, i64::from(LINE_BYTES) - 1);
+            let level = if bytes <= FIRST_LEVEL_BYTES { 1 } else { 2 };
+            prefetches.push(Prefetch { access, distance, level, write: index < writes });
+        }
+        prefetches
+    }
+}
