@@ -36,8 +36,9 @@ class CpuDriver(DriverBase):
         # Host code sizes its blocks by the warp, and expects a GPU's.
         return GPUTarget("cpu", _native.selected_level(), 32)
 
-    def get_current_device(self) -> int:
-        return 0
+    def get_current_device(self) -> str:
+        # Triton keeps each kernel's binaries by device, so 0 would share them with the first GPU.
+        return "cpu"
 
     def set_current_device(self, device: object) -> None:
         pass

@@ -12,7 +12,7 @@ from .version import TRITON
 _loaded: weakref.WeakValueDictionary[bytes, _native.Kernel] = weakref.WeakValueDictionary()
 
 
-def load_binary(name: str, data: bytes, shared: int, device: int) -> tuple[object, object, int, int, int]:
+def load_binary(name: str, data: bytes, shared: int, device: object) -> tuple[object, object, int, int, int]:
     """Returns the module, the function, registers used, registers spilt, and the most threads in a block."""
     digest = hashlib.sha256(data).digest()
     kernel = _loaded.get(digest) or _loaded.setdefault(digest, binary.load(data))

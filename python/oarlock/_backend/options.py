@@ -62,5 +62,6 @@ def parse(given: dict[str, Any], level: str) -> Options:
     chosen["enable_fp_fusion"] = bool(fuse) and not getattr(knobs.language, "force_disable_fp_fusion", False)
     # Without `debug` the overflow checks are built and then thrown away, which only costs compile time.
     chosen["sanitize_overflow"] = bool(chosen.get("sanitize_overflow", True) and chosen.get("debug"))
+    chosen["extern_libs"] = tuple(dict(chosen.get("extern_libs", ())).items())
     chosen["arch"] = level
     return Options(**chosen)
