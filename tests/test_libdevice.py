@@ -1,4 +1,4 @@
-"""Every function that Triton's libdevice module offers, with every signature."""
+"""Every function that Triton's libdevice module offers, with every signature, and inline PTX."""
 
 import inspect
 from collections import defaultdict
@@ -68,3 +68,15 @@ def test_all_run_and_those_that_pytorch_has_agree(types):
             tolerance = 1e-6 if "float32" in types else 1e-13
             expected = reference(*exact).double()
             torch.testing.assert_close({name: found}, {name: expected}, rtol=tolerance, atol=0, equal_nan=True)
+
+
+def test_inline_ptx_takes_lanes_in_pairs():
+    @triton.jit
+    def kernel(x, out):
+        i = tl.arange(0, 16)
+        power = tl.inline_asm_elementwise("ex2.approx.f16x2 $0, $1;", "=r,r", [tl.load(x + i)], tl.float16, True, 2)
+        tl.store(out + i, power)
+
+    x, out = torch.arange(-8, 8, dtype=torch.float16), torch.empty(16, dtype=torch.float16)
+    kernel[(1,)](x, out)
+    assert torch.equal(out, x.exp2())

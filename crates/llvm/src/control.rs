@@ -4,7 +4,6 @@ use oarlock_abi::ENTRY_SYMBOL;
 use oarlock_ir::{Elem, Error, Function, Inst, Loc, LoopOp, Op, Region, Type, Value};
 
 use crate::Options;
-use crate::memory::CONTEXT_AND_SCRATCH;
 use crate::writer::{ALIGN_LOOP, METADATA, UNLIKELY, Val, Writer};
 
 const PARAMS: [(Elem, &str); 5] = [
@@ -15,8 +14,14 @@ const PARAMS: [(Elem, &str); 5] = [
     (Elem::I64, "%fresh"),
 ];
 
+/// No tensor overlaps the context or the scratch arena, and the context never changes.
+const SIGNATURE: &str = "ptr noalias readonly %context, i64 %begin, i64 %end, ptr noalias %scratch, i64 %fresh";
+
 /// An empty tensor's address is null, and must not let LLVM take the code around it for unreachable.
-const ATTRIBUTES: &str = r#"nounwind null_pointer_is_valid "no-builtins" "no-jump-tables"="true" "probe-stack"="inline-asm" "min-legal-vector-width"="512" "prefer-vector-width"="512""#;
+const ATTRIBUTES: &str = concat!(
+    r#"nounwind null_pointer_is_valid "no-builtins" "no-jump-tables"="true" "probe-stack"="inline-asm" "#,
+    r#""min-legal-vector-width"="512" "prefer-vector-width"="512""#
+);
 
 pub fn module(function: &Function, options: &Options) -> Result<String, Error> {
     if !function.body.args.iter().map(|&param| function.ty(param)).eq(PARAMS.map(|(elem, _)| Type::from(elem))) {
@@ -31,11 +36,10 @@ pub fn module(function: &Function, options: &Options) -> Result<String, Error> {
     };
     walker.region(&function.body, &PARAMS.map(|(elem, name)| Val::named(elem, name)))?;
 
-    let [context, scratch] = CONTEXT_AND_SCRATCH;
     let Walker { w, loops, .. } = walker;
     Ok(format!(
-        "define i32 @{ENTRY_SYMBOL}(ptr {context} %context, i64 %begin, i64 %end, ptr {scratch} %scratch, i64 %fresh) \
-         {ATTRIBUTES} align 64 {{\nb0:\n%slot = alloca [{} x i8], align 16\n{}\nret i32 0\nstop:\nret i32 1\n}}\n\
+        "define i32 @{ENTRY_SYMBOL}({SIGNATURE}) {ATTRIBUTES} \
+         align 64 {{\nb0:\n%slot = alloca [{} x i8], align 16\n{}\nret i32 0\nstop:\nret i32 1\n}}\n\
          {METADATA}{loops}",
         w.slot_bytes,
         w.lines.join("\n"),

@@ -7,9 +7,6 @@ use oarlock_ir::{Atomic, Binary, Elem, LoopOp, Ordering, Type};
 
 use crate::writer::{STREAMING, Ty, Val, Writer, list};
 
-/// What LLVM may assume of these two parameters: no tensor overlaps them, and the context never changes.
-pub const CONTEXT_AND_SCRATCH: [&str; 2] = ["noalias readonly", "noalias"];
-
 impl Writer {
     pub fn memory_op(&mut self, op: &LoopOp, operands: &[Val], result: Option<Type>) -> Option<Vec<Val>> {
         let value = match (op, operands) {

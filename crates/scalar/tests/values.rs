@@ -18,7 +18,7 @@ fn single(name: &str, operands: &[f32]) -> f32 {
 fn special_functions_are_within_six_ulp() {
     let cases: &[(&str, f64, f64)] = &[
         ("sinpi", 0.1, 0.30901699437494745),
-        ("sinpi", -1234.75, -0.7071067811865476),
+        ("sinpi", -1234.75, -std::f64::consts::FRAC_1_SQRT_2),
         ("cospi", 0.1, 0.9510565162951535),
         ("cospi", 0.4999, 0.00031415926019123195),
         ("cyl_bessel_i0", 0.5, 1.0634833707413236),

@@ -50,7 +50,11 @@ pub fn log(x: Expr) -> Expr {
 fn rebased(x: Expr, of_two: f64, of_e: f64) -> Expr {
     let (e, f) = split(x);
     let lost = if x.elem() == F32 { of_e - f64::from(of_e as f32) } else { 0.0 };
-    e.mul_add(of_two, f.mul_add(of_e, f * excess(f).mul_add(of_e, lost)))
+    let rest = excess(f).mul_add(of_e, lost);
+    // The two large terms may cancel, so they meet first, and the one with `e` is kept exact.
+    let short = (of_two * 65536.0).floor() / 65536.0;
+    let large = f.mul_add(of_e, e * short);
+    if short == of_two { f.mul_add(rest, large) } else { large + f.mul_add(rest, e * (of_two - short)) }
 }
 
 pub fn log2(x: Expr) -> Expr {

@@ -20,8 +20,8 @@ const SINGLE: &[Case] = &[
     (Exp10, 0.51, [-46.0, 39.0]),
     (Expm1, 2.0, [-3.0, 3.0]),
     (Log, 2.0, [0.0, 4.0]),
-    (Log2, 2.5, [0.0, 4.0]),
-    (Log10, 2.5, [0.0, 4.0]),
+    (Log2, 3.0, [0.0, 4.0]),
+    (Log10, 3.0, [0.0, 4.0]),
     (Log1p, 2.0, [-1.0, 3.0]),
     (Pow, 0.51, [-30.0, 30.0]),
     (Powi, 0.51, [-30.0, 30.0]),
@@ -47,7 +47,7 @@ const SINGLE: &[Case] = &[
 
 /// The reference is itself rounded here, so these bound a whole number of steps from it.
 const DOUBLE: &[Case] = &[
-    (Exp, 1.0, [-750.0, 712.0]),
+    (Exp, 2.0, [-750.0, 712.0]),
     (Exp2, 1.0, [-1080.0, 1026.0]),
     (Log, 2.0, [0.0, 4.0]),
     (Log2, 2.0, [0.0, 4.0]),

@@ -146,3 +146,35 @@ fn dot_products_of_pairs_add_both_halves() {
         });
     }
 }
+
+#[test]
+fn each_step_of_a_narrow_chain_rounds() {
+    for (elem, lanes) in [(F16, 1), (F16, 8), (F16, 32), (BF16, 1), (BF16, 16)] {
+        let [a, b] = pairs(&float_edges(elem), &float_edges(elem));
+        let map = Map::new(&[elem; 2], elem, lanes, |b, x| {
+            let sum = b.binary(Binary::FAdd, x[0], x[1]);
+            let product = b.binary(Binary::FMul, sum, x[0]);
+            let difference = b.binary(Binary::FSub, product, x[1]);
+            b.op(Pointwise::Fma, &[difference, x[0], x[1]], b.ty(sum))
+        });
+        map.check("chain", &[&a, &b], |x| {
+            let (a, b, round) = (decode(elem, x[0]), decode(elem, x[1]), |value| decode(elem, nearest(elem, value)));
+            let difference = round(round(round(a + b) * a) - b);
+            nearest(elem, (difference as f32).mul_add(a as f32, b as f32).into())
+        });
+    }
+}
+
+#[test]
+fn a_product_spelt_as_a_fused_multiply_add_does_not_contract() {
+    let [a, b] = pairs(&float_edges(F32), &float_edges(F32));
+    let map = Map::new(&[F32; 2], F32, 8, |b, x| {
+        let zero = b.float(b.ty(x[0]), -0.0);
+        let product = b.op(Pointwise::Fma, &[x[0], x[1], zero], b.ty(zero));
+        b.binary(Binary::FAdd, product, x[1])
+    });
+    map.check("product", &[&a, &b], |x| {
+        let [a, b] = [x[0], x[1]].map(|bits| f32::from_bits(bits as u32));
+        (a * b + b).to_bits().into()
+    });
+}

@@ -6,3 +6,4 @@ mod conversions;
 mod harness;
 mod memory;
 mod reference;
+mod refusals;
