@@ -189,10 +189,14 @@ impl<'a, 'py> Arguments<'a, 'py> {
         })
     }
 
-    /// Whether the output could not stay in the caches anyway.
+    /// Whether the output is large, and the launch moves so much that it would not stay in the caches anyway.
     fn streams(&self) -> bool {
         let cache = oarlock_runtime::last_level_cache_bytes();
-        self.written().map(Pointer::storage_bytes).sum::<u64>() > cache
-            && self.written().map(Pointer::tensor_bytes).sum::<u64>() > cache
+        let exceeds = |bytes: fn(&Pointer<'py>) -> u64| {
+            self.written().map(bytes).sum::<u64>() > cache / 4
+                && self.used.iter().map(|(_, pointer)| bytes(pointer)).sum::<u64>() > cache / 4 * 3
+        };
+        // A storage's size is at hand, but may be far more than the tensor's.
+        exceeds(Pointer::storage_bytes) && exceeds(Pointer::tensor_bytes)
     }
 }
