@@ -1,6 +1,6 @@
 //! The microkernel: a block of sums stays in registers while it takes one outer product for each word of depth.
 
-use oarlock_ir::{Binary, Control, Elem, LoopOp, Pointwise, Type, Value};
+use oarlock_ir::{Binary, Compare, Control, Elem, LoopOp, Pointwise, Type, Value};
 
 use super::Arithmetic;
 use super::ahead::{Lines, Pace};
@@ -43,7 +43,7 @@ impl Blocking {
 }
 
 /// `sums[y][x] = initial[y][x] + Σ scalars[y][k] * vectors[k][x]`, for each batch.
-pub struct Product {
+pub struct Product<'a> {
     pub arithmetic: Arithmetic,
     pub scalars: Panel,
     pub vectors: Panel,
@@ -55,13 +55,15 @@ pub struct Product {
     pub axes: [Bits; 3],
     /// How much of `y` and of `x` is needed.
     pub extents: [Value; 2],
+    /// Masks outside which nothing is needed.
+    pub slanted: &'a [Expr],
     pub initial: Expr,
     pub sums: Access,
     /// What to fetch meanwhile, each on a condition.
     pub ahead: Vec<(Lines, Value)>,
 }
 
-impl Product {
+impl Product<'_> {
     pub fn emit(&self, em: &mut Emitter, blocking: Blocking) {
         let initial = if self.can_fold_initial(em) {
             self.initial
@@ -88,7 +90,8 @@ impl Product {
             em.repeat(columns, turn, |em, x, turn| {
                 let (tall, short) = ([zero, tall_end, em.count(blocking.rows)], [tall_end, height, em.count(fewest)]);
                 let turn = em.repeat(tall, turn, |em, y, turn| {
-                    self.block(em, blocking, initial, [batch, y, x], &paces, turn[0]);
+                    let is_needed = self.is_needed(em, y, blocking.rows, x);
+                    em.when(is_needed, |em| self.block(em, blocking, initial, [batch, y, x], &paces, turn[0]));
                     vec![em.b.binary_int(Binary::Add, turn[0], turns_per_block.into())]
                 });
                 em.repeat(short, &[], |em, y, _| {
@@ -105,6 +108,21 @@ impl Product {
                 turn
             })
         });
+    }
+
+    /// Whether any of `rows` rows from `y` is needed from `x` on.
+    fn is_needed(&self, em: &mut Emitter, y: Value, rows: u32, x: Value) -> Value {
+        let reaches = |&mask: &Expr| {
+            let (end, one, none) = (em.b.binary_int(Binary::Add, y, rows.into()), em.count(1), em.count(0));
+            let extent = em.repeat([y, end, one], &[none], |em, y, longest| {
+                let mask = em.pin(mask, &Point::default().with(self.axes[1], y));
+                let extent = em.extent(mask, self.axes[2]);
+                vec![em.b.binary(Binary::UMax, longest[0], extent)]
+            });
+            em.b.compare(Compare::ULt, x, extent[0])
+        };
+        let each: Vec<Value> = self.slanted.iter().map(reaches).collect();
+        em.all(each)
     }
 
     fn unroll(&self, blocking: Blocking) -> u32 {

@@ -89,6 +89,14 @@ pub struct Turn {
     pub is_invariant: [bool; 2],
 }
 
+/// The part of a result that matters.
+pub struct Needed {
+    /// Of its rows and of its columns.
+    pub extents: [Value; 2],
+    /// Masks that depend on both, such as a causal one.
+    pub slanted: Vec<Expr>,
+}
+
 pub struct Dot {
     operands: [Operand; 2],
     arithmetic: Arithmetic,
@@ -138,14 +146,14 @@ impl Dot {
         em.array(self.sum_elem(), &if swapped { [rows, columns, batch] } else { [columns, rows, batch] })
     }
 
-    /// Stores `initial + a × b` in `sums`, at least for the rows and columns below `extents`.
+    /// Stores `initial + a × b` in `sums`, at least where that is needed.
     pub fn emit(
         &self,
         em: &mut Emitter,
         initial: Expr,
         sums: Access,
         swapped: bool,
-        extents: [Value; 2],
+        Needed { extents, slanted }: Needed,
         turn: Option<Turn>,
     ) {
         let (scalars, vectors) = if swapped { (1, 0) } else { (0, 1) };
@@ -205,6 +213,7 @@ impl Dot {
                 most_depth: words * turns,
                 axes: [self.axes[0], y, x],
                 extents: [extents[scalars], extents[vectors]],
+                slanted: &slanted,
                 initial,
                 sums,
                 ahead,

@@ -48,6 +48,8 @@ impl<'a> Row<'a> {
         let cost_of = |part: Expr| if exprs[part].bits & axes.row == 0 { 0 } else { exprs.own_cost(part) };
         let cost = exprs.parts(nest.roots()).into_iter().map(cost_of).sum::<u32>() + nest.stores.len() as u32;
         let unroll = match cost {
+            // Each copy would have an address for each piece, and they would not fit the registers.
+            _ if !axes.minor.is_empty() => 1,
             0..=HEAVY => 4,
             _ if cost <= 4 * HEAVY => 2,
             _ => 1,

@@ -10,6 +10,7 @@ pub fn run(kernel: &Function) -> Option<Function> {
     let pass = Pass { kernel, definitions: kernel.definitions(), changed: Cell::new(false) };
     let rewritten = rewrite(kernel, &|rewriter, inst, operands| match inst.op {
         Op::For => pass.for_loop(rewriter, inst, operands),
+        Op::While => pass.while_loop(rewriter, inst, operands),
         Op::If => pass.branch(rewriter, inst, operands),
         _ => None,
     });
@@ -98,12 +99,7 @@ impl Pass<'_> {
         let (body, initial) = (&inst.regions[0], &operands[3..]);
         let moved_from = |(&next, &arg): (&Value, &Value)| self.split(next).filter(|moved| moved.base == arg);
         let moved: Vec<Option<Moved>> = body.yields.iter().zip(&body.args[1..]).map(moved_from).collect();
-        let bases: Vec<Option<Value>> =
-            moved.iter().zip(initial).map(|(moved, &base)| moved.as_ref().map(|_| base)).collect();
-        let start = |(base, &value): (&Option<Value>, &Value)| {
-            base.map_or(value, |base| no_offset(rewriter, rewriter.b.ty(base)))
-        };
-        let initial: Vec<Value> = bases.iter().zip(initial).map(start).collect();
+        let (bases, initial) = starts(rewriter, &moved, initial);
 
         let types = rewriter.b.types(&[&operands[..1], &initial].concat());
         let args = rewriter.b.open(&types);
@@ -112,6 +108,41 @@ impl Pass<'_> {
         let region = rewriter.b.close(yields);
         let results = rewriter.b.push(Op::For, &[&operands[..3], &initial].concat(), &types[1..], vec![region]);
         Some(with_bases(rewriter, &bases, &results))
+    }
+
+    fn while_loop(&self, rewriter: &mut Rewriter, inst: &Inst, initial: &[Value]) -> Option<Vec<Value>> {
+        let (head, body) = (&inst.regions[0], &inst.regions[1]);
+        // For each value that the head passes on unchanged, its place among the carried ones.
+        let sources: Vec<Option<usize>> =
+            head.yields[1..].iter().map(|value| head.args.iter().position(|arg| arg == value)).collect();
+        let moved_from = |(slot, &next): (usize, &Value)| {
+            self.split(next).filter(|moved| {
+                body.args.iter().zip(&sources).any(|(&arg, &source)| arg == moved.base && source == Some(slot))
+            })
+        };
+        let moved: Vec<Option<Moved>> = body.yields.iter().enumerate().map(moved_from).collect();
+        let (bases, initial) = starts(rewriter, &moved, initial);
+        let passed_bases: Vec<Option<Value>> = sources.iter().map(|source| bases[(*source)?]).collect();
+
+        let carried = rewriter.b.open(&rewriter.b.types(&initial));
+        let seen = with_bases(rewriter, &bases, &carried);
+        let mut yields = rewriter.inline(head, &seen);
+        for ((value, source), base) in yields[1..].iter_mut().zip(&sources).zip(&passed_bases) {
+            *value = source.filter(|_| base.is_some()).map_or(*value, |slot| carried[slot]);
+        }
+        let types = rewriter.b.types(&yields[1..]);
+        let new_head = rewriter.b.close(yields);
+
+        let passed = rewriter.b.open(&types);
+        let offset_of = |slot: usize| {
+            sources.iter().position(|&source| source == Some(slot)).map_or(initial[slot], |at| passed[at])
+        };
+        let (offsets, seen) =
+            (Vec::from_iter((0..initial.len()).map(offset_of)), with_bases(rewriter, &passed_bases, &passed));
+        let yields = self.yields(rewriter, body, &seen, &moved, &offsets);
+        let new_body = rewriter.b.close(yields);
+        let results = rewriter.b.push(Op::While, &initial, &types, vec![new_head, new_body]);
+        Some(with_bases(rewriter, &passed_bases, &results))
     }
 
     fn branch(&self, rewriter: &mut Rewriter, inst: &Inst, operands: &[Value]) -> Option<Vec<Value>> {
@@ -134,6 +165,15 @@ impl Pass<'_> {
         let results = rewriter.b.push(Op::If, operands, &rewriter.b.types(&regions[0].yields), regions.into());
         Some(with_bases(rewriter, &bases, &results))
     }
+}
+
+/// The base of each carried tile that only moves, and what the loop now starts from.
+fn starts(rewriter: &mut Rewriter, moved: &[Option<Moved>], initial: &[Value]) -> (Vec<Option<Value>>, Vec<Value>) {
+    let start = |(moved, &value): (&Option<Moved>, &Value)| match moved {
+        Some(_) => (Some(value), no_offset(rewriter, rewriter.b.ty(value))),
+        None => (None, value),
+    };
+    moved.iter().zip(initial).map(start).unzip()
 }
 
 /// A pointer's offset counts bytes.

@@ -1,7 +1,7 @@
-//! How much of a tile is needed. If every store that its elements can reach is masked off beyond some position
-//! of an axis, whatever lies there need not be computed.
+//! How much of a tile is needed. An element that is masked off in every store or `where` that it can reach need not
+//! be computed, and may hold anything.
 
-use oarlock_ir::{Binary, Inst, Op, TileOp, Value};
+use oarlock_ir::{Binary, Inst, Op, Pointwise, TileOp, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Walker;
@@ -11,62 +11,96 @@ use crate::expr::{Expr, Node};
 use crate::origins::flows_of;
 use crate::plan::{Use, is_arithmetic};
 
+/// A tile that flows into more places than this is taken to be needed whole.
+const MOST_TRACES: usize = 1000;
+
 /// A value that the tile flows into.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct Trace {
     value: Value,
-    /// Where the bits of the axis are in this value's index.
-    axis: BitMap,
+    /// Where the bits in question are in this value's index.
+    bits: BitMap,
     /// What is defined inside more loops than this may have changed since the tile was made.
     loop_depth: usize,
+    /// Conditions, under the tile's own index, without which an element does not get this far.
+    masks: Vec<Expr>,
 }
 
 impl Walker<'_> {
     /// A position along `axis` from which on no element of `tiles` matters.
     pub(super) fn needed_extent(&mut self, tiles: &[Value], axis: Bits) -> Value {
-        let mut extent = self.em.count(bits::size(axis));
-        for mask in self.needed_masks(tiles, axis).unwrap_or_default() {
+        let masks = self.needed_masks(tiles, axis);
+        masks.into_iter().fold(self.em.count(bits::size(axis)), |extent, mask| {
             let bound = self.em.extent(mask, axis);
-            extent = self.em.b.binary(Binary::UMin, extent, bound);
-        }
-        extent
+            self.em.b.binary(Binary::UMin, extent, bound)
+        })
     }
 
-    /// The conditions along `axis` that all stores share; `None` if the tiles are used in another way.
-    fn needed_masks(&mut self, tiles: &[Value], axis: Bits) -> Option<Vec<Expr>> {
-        let start = |&value: &Value| Trace { value, axis: BitMap::moving([(axis, axis)]), loop_depth: usize::MAX };
+    /// Conditions on `bits` alone that hold for every element of `tiles` that matters.
+    pub(super) fn needed_masks(&mut self, tiles: &[Value], bits: Bits) -> Vec<Expr> {
+        let bits = BitMap::moving([(bits, bits)]);
+        let start = |&value: &Value| Trace { value, bits, loop_depth: usize::MAX, masks: vec![] };
         let (mut pending, mut seen) = (Vec::from_iter(tiles.iter().map(start)), FxHashSet::default());
         let mut shared: Option<Vec<Expr>> = None;
-        while let Some(trace) = pending.pop().filter(|_| axis != 0) {
-            if !seen.insert(trace) {
+        while let Some(trace) = pending.pop() {
+            if bits.sources() == 0 || seen.len() > MOST_TRACES || shared.as_ref().is_some_and(Vec::is_empty) {
+                return vec![];
+            }
+            if !seen.insert(trace.clone()) {
                 continue;
             }
             for &usage in &self.plan[trace.value].uses {
-                match usage {
-                    Use::Operand(inst, 1) if is_plain_write(self, inst) => {
-                        let masks = self.masks_along(*inst.operands.last()?, trace);
-                        shared.get_or_insert(masks.clone()).retain(|mask| masks.contains(mask));
-                    }
-                    Use::Operand(inst, index) => pending.extend(self.through(inst, index, trace)?),
-                    Use::Yield(owner) => {
-                        let outside = self.plan[*owner.results.first()?].loop_depth;
-                        let loop_depth =
-                            if owner.op == Op::If { trace.loop_depth } else { trace.loop_depth.min(outside) };
-                        pending.extend(passed_on(owner, Trace { loop_depth, ..trace }));
-                    }
+                let trace = self.masked(usage, trace.clone());
+                match self.onward(usage, &trace) {
+                    Some(next) => pending.extend(next),
+                    None => shared.get_or_insert(trace.masks.clone()).retain(|mask| trace.masks.contains(mask)),
                 }
             }
         }
-        shared
+        shared.unwrap_or_default()
     }
 
-    /// Where an operand's elements go, if each position of the axis affects only the same one of the results.
-    fn through(&self, inst: &Inst, operand: usize, trace: Trace) -> Option<Vec<Trace>> {
+    /// Adds the parts of a use's mask that depend on the bits in question alone, and are known already.
+    fn masked(&mut self, usage: Use, mut trace: Trace) -> Trace {
+        let Use::Operand(inst, index) = usage else { return trace };
+        let (mask, negated) = match (&inst.op, index, &inst.operands[..]) {
+            (Op::Map(Pointwise::Select), 1 | 2, &[condition, ..]) => (condition, index == 2),
+            (Op::Tile(TileOp::Store | TileOp::Atomic(..)), 1, &[_, _, mask]) => (mask, false),
+            _ => return trace,
+        };
+        let mask = self.sketch(mask, trace.loop_depth, &mut FxHashMap::default());
+        let (exprs, back) =
+            (&mut self.em.exprs, BitMap::from_iter(trace.bits.pairs().map(|(bit, place)| (place, bit))));
+        let mask = if negated { exprs.not(mask) } else { mask };
+        for part in exprs.conjuncts(mask) {
+            let is_unknown = |part: &Expr| matches!(exprs[*part].node, Node::Argument(_) | Node::Load(_));
+            if exprs[part].bits & !back.sources() == 0 && !exprs.parts([part]).iter().any(is_unknown) {
+                trace.masks.push(exprs.reindex(part, &back, 0));
+            }
+        }
+        trace.masks.sort();
+        trace.masks.dedup();
+        trace
+    }
+
+    /// Where the elements go next, if each position affects only the same one there.
+    fn onward(&self, usage: Use, trace: &Trace) -> Option<Vec<Trace>> {
+        let passed_on = |owner: &Inst, loop_depth: usize| {
+            let flows = flows_of(owner).into_iter().filter(|(from, _)| *from == trace.value);
+            Some(flows.map(|(_, value)| Trace { value, loop_depth, ..trace.clone() }).collect())
+        };
+        let (inst, operand) = match usage {
+            Use::Yield(owner) if owner.op == Op::If => return passed_on(owner, trace.loop_depth),
+            Use::Yield(owner) => {
+                return passed_on(owner, trace.loop_depth.min(self.plan[*owner.results.first()?].loop_depth));
+            }
+            Use::Operand(inst, operand) => (inst, operand),
+        };
         let from = self.ty(trace.value).shape;
         let all = from.size() - 1;
         let all_but = |axis: usize| all & !bits::range(from.axis_bits(axis));
         let map = match inst.op {
-            Op::For | Op::While => return Some(passed_on(inst, trace)),
+            Op::For | Op::While => return passed_on(inst, trace.loop_depth),
             _ if !inst.regions.iter().all(is_arithmetic) => return None,
             Op::Map(_) => BitMap::packing(&[all]),
             Op::Tile(TileOp::Reduce { axis }) => BitMap::packing(&[all_but(axis.into())]),
@@ -78,35 +112,7 @@ impl Walker<'_> {
             }
             _ => view_map(self.kernel, inst)?,
         };
-        let axis = trace.axis.pairs().map(|(bit, place)| Some((bit, map.get(place)?))).collect::<Option<BitMap>>()?;
-        Some(inst.results.iter().map(|&value| Trace { value, axis, ..trace }).collect())
+        let bits = trace.bits.pairs().map(|(bit, place)| Some((bit, map.get(place)?))).collect::<Option<BitMap>>()?;
+        Some(inst.results.iter().map(|&value| Trace { value, bits, ..trace.clone() }).collect())
     }
-
-    /// The parts of `mask` that depend on the axis alone and are known already, under the tile's own index.
-    fn masks_along(&mut self, mask: Value, trace: Trace) -> Vec<Expr> {
-        let mask = self.sketch(mask, trace.loop_depth, &mut FxHashMap::default());
-        let (exprs, back) =
-            (&mut self.em.exprs, BitMap::from_iter(trace.axis.pairs().map(|(bit, place)| (place, bit))));
-        let mut masks = exprs.conjuncts(mask);
-        masks.retain(|&mask| {
-            let is_known =
-                exprs.parts([mask]).iter().all(|&part| !matches!(exprs[part].node, Node::Argument(_) | Node::Load(_)));
-            is_known && exprs[mask].bits & !back.sources() == 0
-        });
-        masks.into_iter().map(|mask| exprs.reindex(mask, &back, 0)).collect()
-    }
-}
-
-/// Whether the second operand only goes to memory, under the mask that is the last.
-fn is_plain_write(walker: &Walker, inst: &Inst) -> bool {
-    let is_write = matches!(inst.op, Op::Tile(TileOp::Store | TileOp::Atomic(..))) && inst.operands.len() == 3;
-    is_write && inst.results.iter().all(|&result| walker.plan[result].uses.is_empty())
-}
-
-fn passed_on(owner: &Inst, trace: Trace) -> Vec<Trace> {
-    flows_of(owner)
-        .into_iter()
-        .filter(|(from, _)| *from == trace.value)
-        .map(|(_, value)| Trace { value, ..trace })
-        .collect()
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::Walker;
 use super::queue::is_disturbed;
-use crate::dot::{Dot, Operand, Turn};
+use crate::dot::{Dot, Needed, Operand, Turn};
 use crate::expr::{Access, Expr};
 
 /// A dot in a loop's body whose result replaces a carried tile that nothing needs any more.
@@ -78,10 +78,13 @@ impl Walker<'_> {
             }
             None => None,
         };
-        let extents = dot.result_axes().map(|axis| self.needed_extent(&inst.results, axis));
+        let [rows, columns] = dot.result_axes();
+        let extents = [rows, columns].map(|axis| self.needed_extent(&inst.results, axis));
+        let mut slanted = self.needed_masks(&inst.results, rows | columns);
+        slanted.retain(|&mask| [rows, columns].iter().all(|axis| self.em.exprs[mask].bits & axis != 0));
         let (widen, narrow) = if sums.elem.is_float() { (Cast::Float, Cast::Float) } else { (Cast::SExt, Cast::Trunc) };
         let initial = self.em.exprs.cast(widen, operands[2], sums.elem);
-        dot.emit(self.em, initial, sums, swapped, extents, schedule);
+        dot.emit(self.em, initial, sums, swapped, Needed { extents, slanted }, schedule);
         let sums = self.em.exprs.read(sums);
         let product = self.em.exprs.cast(narrow, sums, self.kernel.ty(result).elem);
         self.bind(result, product);
