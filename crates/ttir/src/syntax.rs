@@ -65,6 +65,16 @@ pub enum Attribute<'a> {
 }
 
 impl Attribute<'_> {
+    /// About how many bytes its text has.
+    pub fn size(&self) -> usize {
+        1 + match self {
+            Attribute::Literal(text) => text.len(),
+            Attribute::Text(text) => text.len(),
+            Attribute::List(items) => items.iter().map(Attribute::size).sum(),
+            Attribute::Other => 0,
+        }
+    }
+
     fn int(&self) -> Option<i64> {
         match self {
             Attribute::Literal("true") => Some(1),

@@ -167,8 +167,9 @@ impl<'a> Translator<'a> {
                 |(file, line): &(Rc<str>, u32)| self.b.add_location(Location { file: file.to_string(), line: *line });
             self.b.loc = *self.locations.entry(key).or_insert_with_key(add);
         }
-        // Long lists of operands count, so that the limit bounds time and memory.
-        self.grow(1 + (op.operands.len() + op.result_types.len()) / 8)?;
+        // Long lists and texts count too, so that the limit bounds time and memory.
+        let attributes: usize = op.attributes.iter().map(|(_, attribute)| attribute.size()).sum();
+        self.grow(1 + (op.operands.len() + op.result_types.len()) / 8 + attributes / 256)?;
         let value = |name: &Use| self.values.get(name).copied().ok_or_else(|| format!("{} is not defined", name.0));
         let operands = op.operands.iter().map(value).collect::<std::result::Result<_, _>>()?;
         let types = op.result_types.iter().map(|ty| ty.get()).collect::<std::result::Result<_, _>>()?;

@@ -50,6 +50,20 @@ fn printed(text: &str, n: u64) -> Vec<u64> {
     oarlock_interp::run(&kernel, &launch, &mut memory).unwrap().iter().map(|report| report.values[0]).collect()
 }
 
+/// The fuzzer's seeds are modules as Triton 3.9 prints them.
+#[test]
+fn real_modules_are_read() {
+    let seeds = [
+        (include_str!("../../../../fuzz/seeds/atomics.mlir"), "fn atomics(p: ptr, n: i32) @ \"kernels.py\":44"),
+        (include_str!("../../../../fuzz/seeds/control.mlir"), "fn control(p: ptr, n: i32) @ \"kernels.py\":17"),
+        (include_str!("../../../../fuzz/seeds/products.mlir"), "fn products(a: ptr, s: ptr, out: ptr)"),
+    ];
+    for (module, start) in seeds {
+        let text = oarlock_ttir::read(module).unwrap().to_string();
+        assert!(text.starts_with(start) && !text.contains("standard.py"), "{text}");
+    }
+}
+
 /// The lanes of `%r`.
 fn result(body: &[String]) -> Vec<u64> {
     printed(&module(&(body.concat() + &print("%r")), ""), 0)

@@ -46,6 +46,9 @@ fn every_truncation_is_refused() {
 fn limits_are_stated() {
     assert!(refusal(&call(0), &function("f0", &(call(0) + "\"tt.return\"() : () -> ()"))).contains("recursion"));
     assert!(refusal(&call(0), &chain(40, 2)).contains("limit of 250000 operations"));
+    let wordy = print("%n").replace("\"\"", &format!("\"{}\"", "a".repeat(1 << 20)));
+    let callee = function("f0", &format!("^a(%n: i32):\n{wordy}\"tt.return\"() : () -> ()"));
+    assert!(refusal(&call(0).replace("\"()", "\"(%n)").repeat(1000), &callee).contains("limit of 250000 operations"));
     assert!(refusal(&call(0), &chain(1000, 1)).contains("limit of 128"));
     assert!(refusal("\"cf.br\"()[^a] : () -> ()\n^a:\n\"cf.br\"()[^a] : () -> ()\n^b:", "").contains("form a loop"));
     for opening in ["\"a.b\"() ({", "\"a.b\"() {x = ", "\"a.b\"() : ", "\"a.b\"() : () -> () loc("] {
