@@ -44,6 +44,8 @@ fn check_file(path: &Path, targets: &[Target]) -> usize {
 
 fn check_seed(seed: u64, targets: &[Target]) -> bool {
     let (case, trace) = generate::valid_case(seed);
+    let text = case.to_string();
+    assert_eq!(Case::parse(&text).to_string(), text, "a failure of seed {seed} could not be replayed");
     for &target in targets {
         if let Err(failure) = execute::check(&case, &trace, target) {
             let patience = Duration::from_secs(setting("OARLOCK_TEST_SHRINK", 10));

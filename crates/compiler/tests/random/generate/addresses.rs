@@ -1,6 +1,6 @@
 //! Tiles of pointers, spelt in many ways, and the loads through them.
 
-use oarlock_ir::{Binary::*, Cast, Elem, Shape, TileOp, Type, Value};
+use oarlock_ir::{Binary::*, Cast, Control, Elem, Shape, TileOp, Type, Value};
 
 use super::{Generator, Want};
 use crate::case::Argument;
@@ -62,7 +62,7 @@ impl Generator {
         let ty = self.b.ty(line);
         let size = i64::from(ty.lanes());
         let some = self.rng.between(1, 2 * size);
-        match self.rng.below(if lanes == Lanes::Free { 10 } else { 3 }) {
+        match self.rng.below(if lanes == Lanes::Free { 13 } else { 3 }) {
             0 => {
                 let last = self.uniform(ty, size - 1);
                 self.b.binary(Sub, last, line)
@@ -85,8 +85,35 @@ impl Generator {
                 self.with(op, line, operand)
             }
             7 => self.split(line),
+            8..11 => self.mangle(line),
             _ => self.value(Want::small(Elem::I32, ty.shape)),
         }
+    }
+
+    /// Any chain of integer ops with uniform operands, in any width, where much of it wraps.
+    pub(super) fn mangle(&mut self, mut index: Value) -> Value {
+        for _ in 0..self.rng.between(1, 4) {
+            let ty = self.b.ty(index);
+            if self.rng.percent(25) {
+                let extend = self.rng.pick(&[Cast::SExt, Cast::ZExt]);
+                index = self.b.resize(extend, index, self.rng.pick(&[Elem::I8, Elem::I16, Elem::I32, Elem::I64]));
+                continue;
+            }
+            let op = self
+                .rng
+                .pick(&[Add, Sub, Mul, SDiv, UDiv, SRem, URem, And, Or, Xor, Shl, LShr, AShr, SMin, SMax, UMin, UMax]);
+            let top = (ty.elem.ones() / 2) as i64;
+            let large = self.rng.pick(&[top, top - 9, !top, !top + 5, top / 2 + 1, top / 3]);
+            let (some, power) = (self.rng.between(-40, 130), 1 << self.rng.below(7));
+            let operand = self.rng.pick(&[some, some, power, power, power - 1, -power, 1, 3, large]);
+            let operand = self.uniform(ty, operand);
+            index = if self.rng.percent(15) {
+                self.b.binary(op, operand, index)
+            } else {
+                self.b.binary(op, index, operand)
+            };
+        }
+        self.b.resize(Cast::SExt, index, Elem::I32)
     }
 
     /// A flat index taken apart into rows and columns.
@@ -186,10 +213,25 @@ impl Generator {
         Place { pointers, mask: self.mask(shape, &coordinates) }
     }
 
+    /// This program's tile of a matrix that a grid of two axes covers.
+    pub(super) fn grid_place(&mut self, base: Value, elem: Elem, shape: Shape) -> Place {
+        let (ids, inner) = (self.rng.order(2), self.rng.pick(&[1, 1, 1, 0]));
+        let coordinates = [0, 1].map(|axis| {
+            let (id, size) = (self.b.op(TileOp::ProgramId(ids[axis] as u8), &[], Elem::I32), shape.dim(axis));
+            let (start, iota) = (self.b.binary_int(Mul, id, size.into()), self.iota(size));
+            let start = self.broadcast(start, Shape::new(&[size]));
+            Coordinate { line: self.commuted(Add, start, iota), near: (size * (self.grid[ids[axis]] - 1)).into() }
+        });
+        let width = i64::from(shape.dim(inner) * self.grid[ids[inner]]) + self.rng.pick(&[0, 0, 3]);
+        let strides = [0, 1].map(|axis| if axis == inner { 1 } else { width });
+        let pointers = self.address(base, elem, shape, &coordinates.map(|coordinate| coordinate.line), &strides);
+        Place { pointers, mask: self.mask(shape, &coordinates) }
+    }
+
     /// Hides the structure of a tile of pointers.
     fn disguise(&mut self, pointers: Value, elem: Elem, lanes: Lanes) -> Value {
         let shape = self.b.ty(pointers).shape;
-        match self.rng.below(if lanes == Lanes::Free { 4 } else { 1 }) {
+        match self.rng.below(if lanes == Lanes::Free { 5 } else { 1 }) {
             0 => {
                 let words = self.b.cast(Cast::Bitcast, pointers, Elem::I64);
                 let moved = self.with(Add, words, elem.bytes().into());
@@ -204,6 +246,9 @@ impl Generator {
                 let step = self.scalar(Elem::I32, 9);
                 let other = self.advance(pointers, step, elem);
                 let condition = self.value(Want::any(Elem::I1, if kind == 2 { shape } else { Shape::SCALAR }));
+                if kind == 4 {
+                    return self.branch(condition, |_, taken| vec![if taken { pointers } else { other }])[0];
+                }
                 let condition = self.broadcast(condition, shape);
                 self.b.select(condition, pointers, other)
             }
@@ -217,9 +262,8 @@ impl Generator {
         self.advance(base, start, elem)
     }
 
-    /// A place in this program's part of the memory that is both read and written. Layouts recur, often a few
-    /// elements apart or through another parameter, so that accesses overlap.
-    pub(super) fn work_place(&mut self, elem: Elem, shape: Shape) -> Place {
+    /// This program's part of the memory that is both read and written.
+    pub(super) fn work_base(&mut self, elem: Elem) -> Value {
         if self.work.iter().all(|&(_, known)| known != elem) {
             let shared = self.new_buffer(elem, false);
             for first in [true, false] {
@@ -231,7 +275,12 @@ impl Generator {
         }
         let bases: Vec<Value> = self.work.iter().filter(|work| work.1 == elem).map(|work| work.0).collect();
         let base = bases[usize::from(self.rng.percent(if self.aliased { 50 } else { 15 }))];
-        let mut base = self.private(base, elem);
+        self.private(base, elem)
+    }
+
+    /// Layouts in that memory recur, often a few elements apart or through another parameter, so that accesses overlap.
+    pub(super) fn work_place(&mut self, elem: Elem, shape: Shape) -> Place {
+        let mut base = self.work_base(elem);
         let shift = self.rng.pick(&[0, 0, 0, 0, 1, -1, 2, 8, -17, shape.size().into()]);
         let (shift, early) = (self.scalar(Elem::I32, shift), self.rng.percent(50));
         if early {

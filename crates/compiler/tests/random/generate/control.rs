@@ -11,6 +11,8 @@ struct Cursor {
     start: Place,
     want: Want,
     step: Value,
+    /// Whether each turn stores over what it loaded.
+    writes: bool,
 }
 
 impl Generator {
@@ -37,12 +39,13 @@ impl Generator {
 
     fn cursor(&mut self, want: Want) -> Cursor {
         let (elem, shape) = (want.ty.elem, want.ty.shape);
+        let writes = self.rng.percent(30);
         let base = self.new_pointer(elem, false);
-        let start = self.place(base, elem, shape, Lanes::Free);
+        let start = if writes { self.work_place(elem, shape) } else { self.place(base, elem, shape, Lanes::Free) };
         let distance = self.rng.pick(&[shape.size().into(), shape.size().into(), 1, -7, 0, 1000]);
         let step =
             if self.odd() { self.value(Want::small(Elem::I32, shape)) } else { self.scalar(Elem::I32, distance) };
-        Cursor { start, want, step }
+        Cursor { start, want, step, writes }
     }
 
     /// A loop that carries these values, and often others beside them.
@@ -123,7 +126,7 @@ impl Generator {
         self.turns.push(index);
         self.pool.extend(carried.iter().copied().zip(wants.iter().copied()));
         let mut next = carried.to_vec();
-        if let Some(Cursor { start, want, step }) = cursor {
+        if let Some(Cursor { start, want, step, writes }) = cursor {
             let mut place = Place { pointers: carried[wants.len()], ..start };
             if let Some(axis) = want.ty.shape.rank().checked_sub(1).filter(|_| self.rng.percent(50)) {
                 let size = want.ty.shape.dim(axis);
@@ -135,6 +138,10 @@ impl Generator {
             }
             let loaded = self.load_from(place, want);
             next[0] = self.arithmetic(carried[0], loaded);
+            if writes {
+                let value = self.rng.pick(&[next[0], carried[0]]);
+                self.store(place, value);
+            }
             next[wants.len()] = self.advance(place.pointers, step, want.ty.elem);
         }
         for (slot, &want) in wants.iter().enumerate().skip(cursor.is_some().into()) {
@@ -145,6 +152,10 @@ impl Generator {
                 0 => peer,
                 1 => self.value(want),
                 2 => self.arithmetic(carried[slot], peer),
+                4 if want.ty.elem.is_int() => {
+                    let (step, op) = (self.literal(want), self.rng.pick(&[Add, Add, Sub]));
+                    self.commuted(op, carried[slot], step)
+                }
                 3 if want.ty.shape.size() > 1 => {
                     // Lanes that read other lanes of the tile cannot be updated in place.
                     let turned = self.reshape(peer, &[2, want.ty.lanes() / 2]);

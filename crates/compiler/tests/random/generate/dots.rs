@@ -66,7 +66,7 @@ impl Generator {
         self.b.op(TileOp::Dot, &[a, b, initial], sum.ty)
     }
 
-    fn stream(&mut self, wanted: Want, mut k_axis: usize, length: i64) -> Stream {
+    fn stream(&mut self, wanted: Want, mut k_axis: usize, length: i64, in_work: bool) -> Stream {
         let (mut dims, rank, transposed) = (wanted.ty.shape.dims(), wanted.ty.shape.rank(), self.rng.percent(20));
         if transposed {
             dims.swap(rank - 2, rank - 1);
@@ -90,7 +90,8 @@ impl Generator {
             strides[axis] = next;
             next *= if axis == k_axis { length.max(1) } else { i64::from(dims[axis]) + self.rng.pick(&[0, 3]) };
         }
-        let (base, shape) = (self.new_pointer(elem, stored.small), stored.ty.shape);
+        let base = if in_work { self.work_base(elem) } else { self.new_pointer(elem, stored.small) };
+        let shape = stored.ty.shape;
         let pointers = self.address(base, elem, shape, &lines, &strides);
         let mask =
             if self.rng.percent(50) { self.mask(shape, &bounded) } else { self.b.int(stored.ty.with_elem(I1), 1) };
@@ -110,9 +111,12 @@ impl Generator {
 
     fn dot_loop(&mut self, wants: [(Want, usize); 2], initial: Value, k: u32) -> Value {
         let (block, ragged) = (i64::from(k), self.rng.percent(65));
-        let turns = self.rng.pick(&[0, 1, 2, 2, 3, 3, 5]);
+        // Only a long loop fills the panels that merge turns. Rescaling there, or an `f16` sum, would not stay exact.
+        let long = self.b.ty(initial).elem != F16 && self.turns.is_empty() && block >= 8 && self.rng.percent(20);
+        let turns = if long { self.rng.between(200, 600) / block } else { self.rng.pick(&[0, 1, 2, 2, 3, 3, 5]) };
+        let meddles = wants[0].0.ty.elem == I8 && self.rng.percent(30);
         let length = (turns * block - if ragged { self.rng.between(0, block - 1) } else { 0 }).max(0);
-        let streams = wants.map(|(want, k_axis)| self.stream(want, k_axis, length));
+        let streams = wants.map(|(want, k_axis)| self.stream(want, k_axis, length, meddles));
         let invariant = self.rng.percent(20).then(|| self.value(wants[0].0));
         let (by_elements, carries) = (self.rng.percent(50), self.rng.percent(65));
         let total = self.scalar(I32, length);
@@ -133,7 +137,12 @@ impl Generator {
                     tiles.push(this.operand(stream, if carries { carried[1 + side] } else { moved }, in_range));
                     next.extend(carries.then_some(moved));
                 }
-                [vec![this.accumulate(invariant.unwrap_or(tiles[0]), tiles[1], carried[0])], next].concat()
+                if meddles {
+                    // The operands' memory changes between their loads and the product.
+                    let shape = this.shape();
+                    this.update(Want::any(I8, shape));
+                }
+                [vec![this.accumulate(invariant.unwrap_or(tiles[0]), tiles[1], carried[0], !long)], next].concat()
             })
         });
         results[0]
@@ -152,12 +161,12 @@ impl Generator {
         self.less(line, limit)
     }
 
-    fn accumulate(&mut self, a: Value, b: Value, sum: Value) -> Value {
+    fn accumulate(&mut self, a: Value, b: Value, sum: Value, may_rescale: bool) -> Value {
         let ty = self.b.ty(sum);
         let kind = self.rng.below(12);
         let start = match kind {
             0 => self.b.constant(ty, 0),
-            1 | 2 if ty.elem == F32 => {
+            1 | 2 if ty.elem == F32 && may_rescale => {
                 // Attention rescales each row.
                 let mut dims = ty.shape.dims();
                 dims[ty.shape.rank() - 1] = 1;

@@ -35,6 +35,9 @@ impl Generator {
             line = self.with(Mul, line, factor);
             (near, size) = (near * factor + (size * factor).min(0), size * factor.abs());
         }
+        if self.odd() && self.rng.percent(50) {
+            line = self.mangle(line);
+        }
         let inside = self.rng.between(0, size).max(self.rng.between(0, size));
         let extreme = self.rng.pick(&[0, -3, size, size, size + 1, 5 * size, 1 << 30]);
         let kept = if self.rng.percent(20) { extreme } else { inside };
@@ -79,6 +82,17 @@ impl Generator {
     }
 
     pub(super) fn mask(&mut self, shape: Shape, coordinates: &[Coordinate]) -> Value {
+        // One mask most often serves several loads and a store.
+        let want = Want::any(Elem::I1, shape);
+        if let Some(mask) = self.known(want).filter(|_| self.rng.percent(50)) {
+            return mask;
+        }
+        let mask = self.new_mask(shape, coordinates);
+        self.pool.push((mask, want));
+        mask
+    }
+
+    fn new_mask(&mut self, shape: Shape, coordinates: &[Coordinate]) -> Value {
         let mut terms = vec![];
         for (axis, &coordinate) in coordinates.iter().enumerate() {
             for (upper, chance) in [(true, if shape.dim(axis) > 2 { 60 } else { 10 }), (false, 5 + self.oddity / 2)] {

@@ -99,7 +99,7 @@ impl Generator {
             oddity: rng.pick(&[0, 5, 15, 40]),
             work: vec![],
             layouts: vec![rng.word(), rng.word()],
-            grid: rng.pick(&[[1, 1, 1], [1, 1, 1], [2, 1, 1], [3, 1, 1], [5, 1, 1], [2, 3, 1], [2, 1, 2]]),
+            grid: rng.pick(&[[1, 1, 1], [1, 1, 1], [2, 1, 1], [3, 1, 1], [5, 1, 1], [2, 3, 1], [4, 2, 1], [2, 1, 2]]),
             aliased: rng.percent(30),
             contract: rng.percent(50),
             rng,

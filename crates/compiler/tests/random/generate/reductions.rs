@@ -2,6 +2,7 @@
 
 use oarlock_ir::{Binary, Binary::*, Builder, Compare, Control, Elem, Region, Shape, TileOp, Type, Value};
 
+use super::addresses::Lanes;
 use super::{Generator, Want};
 use crate::case::SMALL;
 
@@ -124,9 +125,19 @@ impl Generator {
     /// Argmax or argmin, where the lower index wins a tie.
     fn arg_extreme(&mut self, op: TileOp, ty: Type, axis: usize, shape: Shape) -> Vec<Value> {
         let small = ty.elem.is_float() || self.rng.percent(50);
-        let (values, line) = (self.value(Want { ty, small }), self.iota(ty.shape.dim(axis)));
-        let indices =
-            if self.odd() { self.value(Want::any(Elem::I32, ty.shape)) } else { self.spread(line, axis, ty.shape) };
+        let (mut values, line) = (self.value(Want { ty, small }), self.iota(ty.shape.dim(axis)));
+        if ty.elem.is_float() && self.rng.percent(50) {
+            let base = self.new_pointer(ty.elem, true);
+            let place = self.place(base, ty.elem, ty.shape, Lanes::Free);
+            let padding = self.b.float(ty, self.rng.pick(&[f64::NEG_INFINITY, f64::INFINITY]));
+            values = self.b.op(TileOp::Load { volatile: false }, &[place.pointers, place.mask, padding], ty);
+        }
+        let indices = if self.odd() {
+            self.value(Want::any(Elem::I32, ty.shape))
+        } else {
+            let line = if self.odd() { self.mangle(line) } else { line };
+            self.spread(line, axis, ty.shape)
+        };
         let (equal, less) = if ty.elem.is_float() { (Compare::FEq, Compare::FLt) } else { (Compare::Eq, Compare::SLt) };
         let largest = self.rng.percent(60);
         self.apply(op, &[values, indices], shape, |b, x, y| {

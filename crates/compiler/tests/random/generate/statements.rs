@@ -10,7 +10,7 @@ use crate::case::Argument;
 
 impl Generator {
     pub(super) fn statements(&mut self) {
-        for _ in 0..self.rng.between(0, 3) {
+        for _ in 0..self.rng.between(self.aliased.into(), 3) {
             self.budget = self.budget.max(2);
             self.statement();
         }
@@ -20,6 +20,7 @@ impl Generator {
         let want = Want::any(self.elem(), self.shape());
         self.budget -= 1;
         match self.rng.below(if self.budget < 0 { 8 } else { 20 }) {
+            _ if self.aliased && self.rng.percent(50) => self.update(want),
             0 | 1 => self.output(),
             2..5 => self.update(want),
             5 | 6 => {
@@ -63,6 +64,10 @@ impl Generator {
         let Type { elem, shape } = self.b.ty(value);
         let elem = if elem == Elem::I1 { Elem::I8 } else { elem };
         let (value, mut base) = (self.convert(value, Want::any(elem, shape)), self.new_pointer(elem, false));
+        if shape.rank() == 2 && self.grid[2] == 1 && self.rng.percent(40) {
+            let place = self.grid_place(base, elem, shape);
+            return self.store(place, value);
+        }
         // A loop moves its stores, which could then meet another program's.
         let lanes = if self.turns.is_empty() && !self.odd() { Lanes::Tiled } else { Lanes::Distinct };
         if lanes == Lanes::Distinct {
@@ -72,12 +77,12 @@ impl Generator {
         self.store(place, value);
     }
 
-    fn store(&mut self, place: Place, value: Value) {
+    pub(super) fn store(&mut self, place: Place, value: Value) {
         self.b.effect(TileOp::Store, &[place.pointers, value, place.mask]);
     }
 
     /// Loads, computes, and stores over or near what was loaded, perhaps with other statements between.
-    fn update(&mut self, want: Want) {
+    pub(super) fn update(&mut self, want: Want) {
         let Type { elem, shape } = want.ty;
         let source = self.work_place(elem, shape);
         let old = self.load_from(source, want);

@@ -21,11 +21,16 @@ pub fn computes(elem: Elem) -> bool {
 }
 
 impl Generator {
-    pub(super) fn value(&mut self, want: Want) -> Value {
+    /// A value that is in scope already.
+    pub(super) fn known(&mut self, want: Want) -> Option<Value> {
         let fits = |&(_, known): &(Value, Want)| known.ty == want.ty && (known.small || !want.small);
         let candidates: Vec<Value> = self.pool.iter().filter(|entry| fits(entry)).map(|entry| entry.0).collect();
-        let reuse = if self.budget > 0 { 25 } else { 70 };
-        if let Some(value) = self.rng.recent(&candidates).filter(|_| self.rng.percent(reuse)) {
+        self.rng.recent(&candidates)
+    }
+
+    pub(super) fn value(&mut self, want: Want) -> Value {
+        let reuse = if self.budget > 0 && want.ty.elem != Elem::I1 { 25 } else { 60 };
+        if let Some(value) = self.known(want).filter(|_| self.rng.percent(reuse)) {
             return value;
         }
         self.budget -= 1;
@@ -59,7 +64,10 @@ impl Generator {
             return self.rng.recent(&self.turns).unwrap_or_else(|| self.program());
         }
         let axis = self.rng.below(shape.rank());
-        let line = self.coordinate(shape.dim(axis), Lanes::Free).line;
+        let mut line = self.coordinate(shape.dim(axis), Lanes::Free).line;
+        if self.odd() {
+            line = self.mangle(line);
+        }
         self.spread(line, axis, shape)
     }
 
