@@ -97,6 +97,12 @@ def test_a_config_that_does_not_compile_is_passed_over():
         kernel[(1,)](out, 64)
 
 
+def test_a_warm_up_measures_nothing():
+    kernel, left = tuned_add(2, 1)
+    triton.heuristics({})(kernel).warmup(torch.float32, torch.float32, torch.float32, 100, grid=None)
+    assert left == [2, 1] and not kernel.cache
+
+
 def test_threads_tune_at_once():
     kernel = triton.autotune(CONFIGS, key=["n"])(add)
     with ThreadPoolExecutor(4) as pool:

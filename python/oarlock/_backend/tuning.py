@@ -46,11 +46,9 @@ def run(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             *[value if type(value) is int else _by_value(value) for value in values],
             *[str(value.dtype) for value in named.values() if hasattr(value, "dtype")],
         )
-        if key not in tuner.cache:
+        if (config := tuner.cache.get(key)) is None:
             with _lock:
-                if key not in tuner.cache:
-                    _Search(tuner, args, kwargs, named, key).choose()
-        config = tuner.cache[key]
+                config = tuner.cache.get(key) or _Search(tuner, args, kwargs, named, key).choose()
     tuner.best_config = config
     if config.pre_hook:
         config.pre_hook(named | config.all_kwargs())
@@ -74,13 +72,16 @@ class _Search:
             self.kernel = self.kernel.fn
         self.constexprs = {param.name for param in self.kernel.params if param.is_constexpr}
 
-    def choose(self) -> None:
+    def choose(self) -> Any:
         tuner = self.tuner
         _use_portable_hooks(tuner)
         tuner.nargs = dict(zip(tuner.arg_names, self.args, strict=False))
         try:
             configs = list(tuner.prune_configs(self.kwargs))
-            tuner.cache[self.key] = configs[0] if len(configs) == 1 else self._fastest(configs)
+            # A warm-up only compiles, and its tensors may have no memory.
+            if self.kwargs.get("warmup"):
+                return configs[0]
+            return tuner.cache.setdefault(self.key, configs[0] if len(configs) == 1 else self._fastest(configs))
         finally:
             tuner.nargs = None
 
@@ -150,7 +151,7 @@ class _Search:
 
         if config.pre_hook:
             config.pre_hook(self.named | config.all_kwargs())
-        options = self.kwargs | config.all_kwargs() | {"grid": empty_grid, "warmup": False}
+        options = self.kwargs | config.all_kwargs() | {"grid": empty_grid}
         compiled = self.tuner.fn.run(*self.args, **options)
         passed = {name: config.kwargs.get(name) for name in self.tuner.arg_names if name not in self.constexprs}
         return compiled.function, tuple(map(_by_value, sizes)), repr(passed)
