@@ -1,5 +1,7 @@
 """Kernels that several test files launch."""
 
+import inspect
+
 import numpy as np
 import triton
 import triton.language as tl
@@ -20,6 +22,12 @@ def shift(source, target, BLOCK: tl.constexpr):
 @triton.jit
 def store_scalar(out, value):
     tl.store(out, value)
+
+
+def place_of(kernel, text):
+    """The file and number of the first line of the kernel's body that holds `text`."""
+    lines, first = inspect.getsourcelines(kernel.fn)
+    return f"{inspect.getfile(kernel.fn)}:{first + next(n for n, line in enumerate(lines) if n > 1 and text in line)}"
 
 
 def fresh(kernel):

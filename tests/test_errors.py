@@ -1,6 +1,5 @@
 """What the user sees when a kernel cannot be compiled, fails, or prints."""
 
-import inspect
 import re
 
 import numpy as np
@@ -8,13 +7,8 @@ import oarlock
 import pytest
 import triton
 import triton.language as tl
-from kernels import check_add
+from kernels import check_add, place_of
 from oarlock import _native
-
-
-def place_of(kernel, text):
-    lines, first = inspect.getsourcelines(kernel.fn)
-    return re.escape(f"{__file__}:{first + next(n for n, line in enumerate(lines) if text in line)}")
 
 
 @triton.jit
@@ -25,7 +19,7 @@ def shuffle(x):
 
 
 def test_an_unsupported_op_is_named_with_its_line():
-    with pytest.raises(oarlock.CompileError, match=place_of(shuffle, "shfl") + ".*inline"):
+    with pytest.raises(oarlock.CompileError, match=re.escape(place_of(shuffle, "shfl")) + ".*inline"):
         shuffle[(1,)](np.zeros(1, np.int32))
 
 
@@ -52,7 +46,7 @@ def test_a_failed_assert_names_line_program_and_lane():
     kernel[(3, 2)](x)
     x[1, 2, 5] = -1
     message = r": device assertion failed in program \(2, 1, 0\), lane \(5\): negative input"
-    with pytest.raises(oarlock.KernelError, match=place_of(kernel, "device_assert") + message):
+    with pytest.raises(oarlock.KernelError, match=re.escape(place_of(kernel, "device_assert")) + message):
         kernel[(3, 2)](x)
 
 

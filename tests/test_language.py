@@ -20,7 +20,7 @@ def test_a_bf16_dot_of_ones():
     assert (out == 16).all()
 
 
-def test_every_f16_converts_to_fp8e5_as_in_pytorch_but_saturates():
+def test_every_f16_converts_to_fp8e5_as_in_pytorch():
     @triton.jit
     def kernel(x, out):
         i = tl.program_id(0) * 1024 + tl.arange(0, 1024)
@@ -29,8 +29,7 @@ def test_every_f16_converts_to_fp8e5_as_in_pytorch_but_saturates():
     x = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(torch.float16)
     out = torch.empty(2**16, dtype=torch.float8_e5m2)
     kernel[(64,)](x, out)
-    # A GPU saturates where PyTorch overflows to infinity, and Triton's own tests require that.
-    want = x.clamp(-57344, 57344).to(out.dtype)
+    want = x.to(out.dtype)
     assert torch.equal(out.view(torch.uint8)[~x.isnan()], want.view(torch.uint8)[~x.isnan()])
     assert out.float()[x.isnan()].isnan().all()
 

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Checks;
+
 /// An element type. Integers carry no sign; the operation does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Elem {
@@ -108,9 +110,32 @@ pub struct ParamInfo {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum SiteKind {
     /// `device_print`; `signed` has one entry per value.
-    Print { prefix: String, hex: bool, signed: Vec<bool> },
+    Print {
+        prefix: String,
+        hex: bool,
+        signed: Vec<bool>,
+    },
     /// A failed `device_assert`.
-    Assert { message: String },
+    Assert {
+        message: String,
+    },
+    /// `(address)`: an access of `bytes` outside the storage of each parameter that its pointer may come from.
+    OutOfBounds {
+        params: Vec<u32>,
+        write: bool,
+        bytes: u32,
+    },
+    /// `(address, tag)`: this store would overwrite another program's different value. See [`Checks`].
+    Race {
+        param: u32,
+        store: u32,
+        bytes: u32,
+    },
+    /// Takes the launch's lock on its shadows.
+    Lock,
+    Unlock,
+    /// A fast path could not be taken.
+    FailedGuard,
 }
 
 /// A place where a kernel calls [`crate::Helper::Report`].
@@ -138,4 +163,5 @@ pub struct KernelInfo {
     /// Whether the code relies on each written parameter's storage being apart from that of every other
     /// parameter that is read or written. A launch that cannot show this needs the build for aliased arguments.
     pub assumes_disjoint: bool,
+    pub checks: Option<Checks>,
 }

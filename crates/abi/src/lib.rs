@@ -3,7 +3,9 @@
 mod entry;
 mod info;
 mod level;
+mod watch;
 
 pub use entry::*;
 pub use info::*;
 pub use level::*;
+pub use watch::*;

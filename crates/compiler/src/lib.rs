@@ -1,6 +1,6 @@
 //! The pipeline from Triton's IR to an object that the runtime can load.
 
-use oarlock_abi::{KernelInfo, Level};
+use oarlock_abi::{KernelInfo, Level, Watch};
 pub use oarlock_ir::Error;
 use oarlock_ir::{Function, Location, verify_loop, verify_tile};
 pub use oarlock_lower::Note;
@@ -18,7 +18,7 @@ pub struct Options {
     pub assume_disjoint: bool,
     /// Whether a float multiplication may fuse with the addition that uses it.
     pub contract: bool,
-    pub check: bool,
+    pub watch: Watch,
     /// Whether to fill [`Compiled::dumps`].
     pub dump: bool,
 }
@@ -44,16 +44,21 @@ pub fn compile_tile(kernel: &Function, options: &Options) -> Result<Compiled, Er
 }
 
 fn pipeline(kernel: &Function, options: &Options) -> Result<Compiled, Error> {
-    let Options { level, machine, assume_disjoint, contract, .. } = *options;
+    let Options { level, machine, assume_disjoint, contract, watch, .. } = *options;
     let mut dumps = vec![];
     let mut finished = |stage: &str, function: &Function, verify: fn(&Function) -> Result<(), Error>| {
         dumps.extend(options.dump.then(|| (stage.to_owned(), function.to_string())));
         if cfg!(debug_assertions) { verify(function) } else { Ok(()) }
     };
 
-    let kernel = oarlock_lower::prepare(kernel);
+    let (mut kernel, mut checks, params) = (oarlock_lower::prepare(kernel), None, kernel.param_names.len());
+    if let Watch::Bounds | Watch::BoundsAndRaces = watch {
+        let checked = oarlock_lower::add_checks(&kernel, watch == Watch::BoundsAndRaces);
+        (kernel, checks) = (checked.0, Some(checked.1));
+    }
     finished("tile", &kernel, verify_tile)?;
-    let lowered = oarlock_lower::lower(&kernel, oarlock_lower::Options { level, assume_disjoint })?;
+    let lowering = oarlock_lower::Options { level, assume_disjoint, report_guards: watch == Watch::Guards };
+    let lowered = oarlock_lower::lower(&kernel, lowering)?;
     finished("loop", &lowered.function, verify_loop)?;
     let expanded = oarlock_expand::expand(&lowered.function, machine);
     finished("expanded", &expanded, verify_loop)?;
@@ -64,7 +69,9 @@ fn pipeline(kernel: &Function, options: &Options) -> Result<Compiled, Error> {
         dumps.push(("ll".into(), oarlock_llvm::llvm_ir(&expanded, &backend)?));
         dumps.push(("s".into(), oarlock_llvm::assembly(&expanded, &backend)?));
     }
-    Ok(Compiled { object, info: lowered.info, notes: lowered.notes, dumps })
+    // The runtime supplies the parameters that checking adds.
+    let info = KernelInfo { params: lowered.info.params[..params].to_vec(), checks, ..lowered.info };
+    Ok(Compiled { object, info, notes: lowered.notes, dumps })
 }
 
 /// Runs `work` on a stack of its own, and turns a panic into an error.

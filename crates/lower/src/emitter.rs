@@ -1,9 +1,10 @@
 //! The state that all loop generators share.
 
-use oarlock_abi::Level;
+use oarlock_abi::{Helper, Level, Site, SiteKind};
 use oarlock_ir::{Binary, Builder, Cast, Compare, Elem, Loc, LoopOp, Value};
 use rustc_hash::FxHashSet;
 
+use crate::Options;
 use crate::bits::{self, BitMap, Bits};
 use crate::expr::{Access, Expr, Exprs, Node, Place};
 use crate::nest::Point;
@@ -16,6 +17,7 @@ pub struct Emitter {
     pub exprs: Exprs,
     pub scratch: Scratch,
     pub level: Level,
+    pub context: Value,
     pub arena: Value,
     /// See [`oarlock_abi::Context::streaming`].
     pub streaming: Value,
@@ -26,6 +28,8 @@ pub struct Emitter {
     /// Off while a dot, which does its own prefetching, packs its operands.
     pub nests_prefetch: bool,
     pub prefetched: FxHashSet<Expr>,
+    pub sites: Vec<Site>,
+    pub report_guards: bool,
     pub slowdowns: Vec<(Loc, Slowdown)>,
     /// See [`oarlock_abi::KernelInfo::work`].
     pub work: u64,
@@ -38,18 +42,27 @@ impl AsMut<Builder> for Emitter {
 }
 
 impl Emitter {
-    pub fn new(b: Builder, level: Level, arena: Value, streaming: Value, written: Origins) -> Emitter {
+    pub fn new(
+        b: Builder,
+        options: Options,
+        [context, arena]: [Value; 2],
+        streaming: Value,
+        written: Origins,
+    ) -> Emitter {
         Emitter {
             b,
             exprs: Exprs::default(),
             scratch: Scratch::default(),
-            level,
+            level: options.level,
+            context,
             arena,
             streaming,
             written,
             launch_states: vec![],
             nests_prefetch: true,
             prefetched: FxHashSet::default(),
+            sites: vec![],
+            report_guards: options.report_guards,
             slowdowns: vec![],
             work: 0,
         }
@@ -142,6 +155,23 @@ impl Emitter {
         }
         let (position, extent) = (self.exprs.position(axis), self.lift(extent));
         self.exprs.compare(Compare::SLt, position, extent)
+    }
+
+    /// Returns the site's number.
+    pub fn add_site(&mut self, kind: SiteKind, loc: Loc, shape: Vec<u32>, values: Vec<Elem>) -> Value {
+        let current = std::mem::replace(&mut self.b.loc, loc);
+        self.sites.push(Site { kind, location: self.b.location().clone(), shape, values });
+        self.b.loc = current;
+        self.count(self.sites.len() as u32 - 1)
+    }
+
+    /// Marks the path that is taken when an access turns out not to be contiguous.
+    pub fn guard_failed(&mut self, loc: Loc) {
+        self.note(loc, Slowdown::StrideGuard);
+        if self.report_guards {
+            let site = self.add_site(SiteKind::FailedGuard, loc, vec![], vec![]);
+            self.b.op(LoopOp::Call(Helper::Report), &[self.context, site], Elem::I64);
+        }
     }
 
     pub fn note(&mut self, loc: Loc, slowdown: Slowdown) {

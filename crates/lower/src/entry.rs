@@ -39,15 +39,15 @@ pub fn lower(kernel: &Function, options: Options) -> Result<Lowered, Error> {
     let streaming = load_field(&mut b, context, offset_of!(Context, streaming), Elem::I32);
     let cached = b.compare_int(Compare::Eq, streaming, 0);
     let streaming = b.not(cached);
-    let mut em = Emitter::new(b, options.level, arena, streaming, plan.written);
+    let mut em = Emitter::new(b, options, [context, arena], streaming, plan.written);
 
     // What must be set up is known only once the programs' loop is built.
     em.b.open(&[]);
-    let (mut sites, bounds) = (vec![], [begin, end, em.count(1)]);
+    let bounds = [begin, end, em.count(1)];
     em.repeat(bounds, &first_ids, |em, _, counters| {
         let mut ids = first_ids;
         order.iter().zip(counters).for_each(|(&axis, &counter)| ids[axis] = counter);
-        sites = Walker::run(em, kernel, &plan, Launch { context, ids, grid }, &arguments);
+        Walker::run(em, kernel, &plan, Launch { ids, grid }, &arguments);
         next_program_ids(&mut em.b, counters, sizes)
     });
     let programs = em.b.close(vec![]);
@@ -74,7 +74,8 @@ pub fn lower(kernel: &Function, options: Options) -> Result<Lowered, Error> {
         name: kernel.name.clone(),
         assumes_disjoint: options.assume_disjoint && used > 1 && !plan.written.is_empty(),
         params,
-        sites,
+        sites: em.sites,
+        checks: None,
         scratch_bytes,
         work: em.work + kernel.body.insts.len() as u64 / 4,
         has_loops: kernel.body.any(&|inst| matches!(inst.op, Op::For | Op::While)),

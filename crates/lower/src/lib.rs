@@ -4,6 +4,7 @@
 //! it queues a loop nest (`nest`), or calls on `dot`.
 
 mod bits;
+mod check;
 mod combiner;
 mod dot;
 mod emitter;
@@ -23,6 +24,7 @@ mod walk;
 use oarlock_abi::{KernelInfo, Level};
 use oarlock_ir::Function;
 
+pub use check::add_checks;
 pub use entry::{MAX_SCRATCH_BYTES, lower};
 pub use notes::Note;
 pub use prepare::prepare;
@@ -32,6 +34,8 @@ pub struct Options {
     pub level: Level,
     /// See [`KernelInfo::assumes_disjoint`].
     pub assume_disjoint: bool,
+    /// See [`oarlock_abi::Watch::Guards`].
+    pub report_guards: bool,
 }
 
 pub struct Lowered {

@@ -7,6 +7,8 @@ pub struct Note {
     pub location: Location,
     pub problem: String,
     pub remedy: String,
+    /// Whether the problem arises only if a guard on that line fails at run time.
+    pub is_guard: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,13 +29,12 @@ impl Slowdown {
             Slowdown::Gather => ("gather: each element is loaded on its own".into(), contiguous),
             Slowdown::Scatter => ("scatter: each element is stored on its own".into(), contiguous),
             Slowdown::StrideGuard => (
-                "guard: the stride is known only at run time, and unless it is 1 each element is moved on its own"
-                    .into(),
+                "failed guard: the stride at run time was not 1, so each element is moved on its own".into(),
                 "pass a tensor that is contiguous along one axis of the tile",
             ),
             Slowdown::Buffered => (
-                "copy: the tile goes through scratch, as the kernel may overwrite it before its last use".into(),
-                "write the result to another tensor",
+                "copy: the tile goes through scratch, as a store may overwrite its memory before its last use".into(),
+                "write the result to a tensor that shares no storage with this one",
             ),
             Slowdown::CarriedPointers => (
                 "gather: a tile of pointers is carried through a loop or branch, which hides its pattern".into(),
@@ -48,6 +49,6 @@ impl Slowdown {
                 "use a smaller block, and loop over blocks",
             ),
         };
-        Note { location: location.clone(), problem, remedy: remedy.into() }
+        Note { location: location.clone(), problem, remedy: remedy.into(), is_guard: self == Slowdown::StrideGuard }
     }
 }

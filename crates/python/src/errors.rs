@@ -16,7 +16,7 @@ pub fn from_runtime(error: Error) -> PyErr {
         Error::Setting(_) | Error::Launch(_) => PyValueError::new_err(message),
         Error::System(_) => PyOSError::new_err(message),
         Error::Object(_) | Error::Internal(_) => PyRuntimeError::new_err(message),
-        Error::Assert { .. } => KernelError::new_err(message),
+        Error::Assert { .. } | Error::OutOfBounds { .. } | Error::Race { .. } => KernelError::new_err(message),
     }
 }
 

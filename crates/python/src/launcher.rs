@@ -1,6 +1,8 @@
 //! The callable that Triton launches a kernel through.
 
-use oarlock_abi::{Elem, KernelInfo, ParamInfo};
+use std::ops::Range;
+
+use oarlock_abi::{Elem, KernelInfo, ParamInfo, Watch};
 use oarlock_runtime::Launch;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
@@ -10,7 +12,7 @@ use pyo3::types::PyTuple;
 use crate::errors::{self, guard, with_context};
 use crate::kernel::Kernel;
 use crate::pointer::Pointer;
-use crate::scalar;
+use crate::{scalar, watch};
 
 /// How one of the caller's arguments maps to the compiled kernel's parameters.
 enum Slot {
@@ -70,23 +72,25 @@ impl Launcher {
     fn launch(&self, call: &Bound<PyTuple>) -> PyResult<()> {
         let py = call.py();
         let handle = call.get_item(KERNEL)?.cast_into::<Kernel>()?;
-        let mut kernel = &handle.get().loaded;
-        let info = kernel.info();
+        let (info, watch) = (handle.get().loaded.info(), watch::chosen()?);
         let grid = grid(call)?;
         if call.len() != ARGUMENTS + self.slots.len() {
             let (wanted, given) = (self.slots.len(), call.len().saturating_sub(ARGUMENTS));
             return Err(PyTypeError::new_err(format!("{} takes {wanted} arguments, but was given {given}", info.name)));
         }
-        let mut arguments = Arguments::new(info);
+        let mut arguments = Arguments::new(info, watch != Watch::Nothing);
         for ((name, slot), value) in self.slots.iter().zip(call.iter().skip(ARGUMENTS)) {
             let context = |error| with_context(py, error, &format!("argument {name} of {}", info.name));
             arguments.add(slot, &value).map_err(context)?;
         }
-        if info.assumes_disjoint && arguments.may_alias() {
-            kernel = handle.get().aliased(py)?;
-        }
-        let launch =
-            Launch { arguments: &arguments.words, grid, streaming: arguments.streams(), cooperative: self.cooperative };
+        let kernel = handle.get().variant(py, !(info.assumes_disjoint && arguments.may_alias()), watch)?;
+        let launch = Launch {
+            arguments: &arguments.words,
+            storages: arguments.storages.as_deref().unwrap_or_default(),
+            grid,
+            streaming: arguments.streams(),
+            cooperative: self.cooperative,
+        };
         run_hook(call, ENTER_HOOK)?;
         // SAFETY: the compiler made the object for this CPU, and `call` keeps the tensors alive. As on a GPU,
         // it is for the kernel's author to stay inside them.
@@ -119,13 +123,16 @@ fn run_hook(call: &Bound<PyTuple>, index: usize) -> PyResult<()> {
 struct Arguments<'a, 'py> {
     info: &'a KernelInfo,
     words: Vec<u64>,
+    /// For each parameter, if the launch is watched.
+    storages: Option<Vec<Option<Range<u64>>>>,
     /// The pointers that the kernel reads or writes through.
     used: Vec<(&'a ParamInfo, Pointer<'py>)>,
 }
 
 impl<'a, 'py> Arguments<'a, 'py> {
-    fn new(info: &'a KernelInfo) -> Self {
-        Arguments { info, words: Vec::with_capacity(info.params.len()), used: Vec::with_capacity(8) }
+    fn new(info: &'a KernelInfo, is_watched: bool) -> Self {
+        let storages = is_watched.then(|| vec![None; info.params.len()]);
+        Arguments { info, words: Vec::with_capacity(info.params.len()), storages, used: Vec::with_capacity(8) }
     }
 
     fn add(&mut self, slot: &Slot, value: &Bound<'py, PyAny>) -> PyResult<()> {
@@ -171,6 +178,9 @@ impl<'a, 'py> Arguments<'a, 'py> {
         let pointer = Pointer::new(value)?;
         if param.written && pointer.read_only {
             return Err(PyValueError::new_err("the array is read-only, but the kernel writes to it"));
+        }
+        if let Some(storages) = &mut self.storages {
+            storages[self.words.len()] = pointer.storage.clone();
         }
         self.words.push(pointer.address);
         if param.read || param.written {

@@ -5,11 +5,14 @@ mod kernel;
 mod launcher;
 mod pointer;
 mod scalar;
+mod watch;
 
 use pyo3::prelude::*;
 
 #[pymodule]
 mod _native {
+    use oarlock_abi::Watch;
+    use oarlock_compiler::{Compiled, Options};
     use pyo3::exceptions::PyValueError;
     use pyo3::prelude::*;
 
@@ -17,24 +20,65 @@ mod _native {
     #[pymodule_export]
     use crate::{kernel::Kernel, launcher::Launcher};
 
+    fn build(py: Python, ttir: &str, options: Options) -> PyResult<Compiled> {
+        guard(|| {
+            py.detach(|| oarlock_compiler::compile(ttir, &options))
+                .map_err(|error| CompileError::new_err(error.to_string()))
+        })
+    }
+
+    fn options(level: &str, assume_disjoint: bool, contract: bool) -> PyResult<Options> {
+        let level = level.parse().map_err(PyValueError::new_err)?;
+        Ok(Options { level, machine: level, assume_disjoint, contract, watch: Watch::Nothing, dump: false })
+    }
+
     /// Returns the object code, and its `KernelInfo` as JSON.
     #[pyfunction]
-    #[pyo3(signature = (ttir, *, level, assume_disjoint, contract))]
+    #[pyo3(signature = (ttir, *, level, assume_disjoint, contract, watch = "nothing"))]
     fn compile(
         py: Python,
         ttir: &str,
         level: &str,
         assume_disjoint: bool,
         contract: bool,
+        watch: &str,
     ) -> PyResult<(Vec<u8>, String)> {
-        let level = level.parse().map_err(PyValueError::new_err)?;
-        let options =
-            oarlock_compiler::Options { level, machine: level, assume_disjoint, contract, check: false, dump: false };
-        guard(|| {
-            let compiled = py.detach(|| oarlock_compiler::compile(ttir, &options));
-            let compiled = compiled.map_err(|error| CompileError::new_err(error.to_string()))?;
-            Ok((compiled.object, serde_json::to_string(&compiled.info).map_err(errors::internal)?))
-        })
+        let watch = watch.parse().map_err(PyValueError::new_err)?;
+        let compiled = build(py, ttir, Options { watch, ..options(level, assume_disjoint, contract)? })?;
+        Ok((compiled.object, serde_json::to_string(&compiled.info).map_err(errors::internal)?))
+    }
+
+    /// The file, line, problem and remedy, and whether it depends on a guard.
+    type Note = ((String, u32, String, String), bool);
+    type Stages = Vec<(String, String)>;
+
+    /// Returns the kernel's name, its notes, and each stage's extension and text if `dump` is set.
+    #[pyfunction]
+    fn explain(
+        py: Python,
+        ttir: &str,
+        level: &str,
+        assume_disjoint: bool,
+        contract: bool,
+        dump: bool,
+    ) -> PyResult<(String, Vec<Note>, Stages)> {
+        let compiled = build(py, ttir, Options { dump, ..options(level, assume_disjoint, contract)? })?;
+        let notes = compiled
+            .notes
+            .into_iter()
+            .map(|note| ((note.location.file, note.location.line, note.problem, note.remedy), note.is_guard));
+        Ok((compiled.info.name, notes.collect(), compiled.dumps))
+    }
+
+    #[pyfunction]
+    fn watch_guards() {
+        crate::watch::GUARDS.store(true, std::sync::atomic::Ordering::Relaxed);
+    }
+
+    /// Each has the kernel's name, the file and the line.
+    #[pyfunction]
+    fn failed_guards() -> Vec<(String, String, u32)> {
+        oarlock_runtime::failed_guards().into_iter().map(|(name, at)| (name, at.file, at.line)).collect()
     }
 
     #[pyfunction]

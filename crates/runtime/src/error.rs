@@ -1,5 +1,7 @@
 //! Why a kernel could not be loaded, or a launch did not finish.
 
+use std::ops::Range;
+
 use oarlock_abi::Location;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -18,6 +20,26 @@ pub enum Error {
     /// A `device_assert` failed. `lane` has one index per axis of the condition.
     #[error("{location}: device assertion failed in program {}{}: {message}", tuple(program), at_lane(lane))]
     Assert { location: Location, message: String, program: [u32; 3], lane: Vec<u32> },
+    /// Checked mode stopped an access. `offset` and `valid` count elements from the argument's pointer.
+    #[error(
+        "{location}: out-of-bounds {} argument {argument} in program {}{}: offset {offset}, but {}",
+        if *write { "write to" } else { "read of" }, tuple(program), at_lane(lane), storage(valid)
+    )]
+    OutOfBounds {
+        location: Location,
+        write: bool,
+        argument: String,
+        program: [u32; 3],
+        lane: Vec<u32>,
+        offset: i64,
+        valid: Range<i64>,
+    },
+    /// Checked mode found two stores of different values to one address. Each has its place and program.
+    #[error(
+        "{}: race on argument {argument} at offset {offset}: program {} stores a different value there than program {} did at {}",
+        stores[0].0, tuple(&stores[0].1), tuple(&stores[1].1), stores[1].0
+    )]
+    Race { argument: String, offset: i64, stores: Box<[(Location, [u32; 3]); 2]> },
     /// Generated code broke its contract with the runtime.
     #[error("internal error: {0}")]
     Internal(String),
@@ -25,6 +47,13 @@ pub enum Error {
 
 fn tuple(indices: &[u32]) -> String {
     format!("({})", indices.iter().map(u32::to_string).collect::<Vec<_>>().join(", "))
+}
+
+fn storage(valid: &Range<i64>) -> String {
+    match valid.is_empty() {
+        true => "its storage is empty".into(),
+        false => format!("its storage has offsets {} to {}", valid.start, valid.end - 1),
+    }
 }
 
 fn at_lane(lane: &[u32]) -> String {

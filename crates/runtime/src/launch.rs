@@ -1,12 +1,14 @@
 //! Runs a grid: picks the threads, and deals programs out to them in rising order.
 
+use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use oarlock_abi::{Context, KernelInfo};
 
+use crate::check::Checking;
 use crate::cost::{self, Cost};
 use crate::float_mode::DefaultFloatMode;
 use crate::threads::{self, Team};
@@ -16,6 +18,8 @@ use crate::{Error, Kernel, helpers, scratch};
 pub struct Launch<'a> {
     /// One word per parameter: an address, or a scalar's bits in the low bytes.
     pub arguments: &'a [u64],
+    /// For a kernel that checks its accesses: the allocation behind each parameter, where that is known.
+    pub storages: &'a [Option<Range<u64>>],
     pub grid: [u32; 3],
     /// Whether the launch writes far more than the caches hold.
     pub streaming: bool,
@@ -54,10 +58,17 @@ impl Kernel {
                 if self.history.was_tiny(fingerprint) { Team::Standby } else { Team::Any }
             }
         };
+        let checking = self.info.checks.as_ref().map(|checks| Checking::new(&self.info, checks, launch, programs));
+        let checking = checking.transpose()?;
         let run = Run {
             kernel: self,
-            launch,
-            state: State { info: &self.info, failure: OnceLock::new() },
+            state: State {
+                info: &self.info,
+                launch,
+                checking: checking.as_ref(),
+                storing: AtomicBool::new(false),
+                failure: OnceLock::new(),
+            },
             queue: Queue {
                 next: AtomicU64::new(0),
                 programs,
@@ -103,6 +114,10 @@ impl Kernel {
 /// What the helpers see of a launch, through [`Context::host`].
 pub(crate) struct State<'a> {
     pub info: &'a KernelInfo,
+    pub launch: &'a Launch<'a>,
+    pub checking: Option<&'a Checking>,
+    /// Set while a program compares and updates the shadows.
+    pub storing: AtomicBool,
     /// The first failure, which stops the launch.
     pub failure: OnceLock<Error>,
 }
@@ -137,7 +152,6 @@ impl Queue {
 
 struct Run<'a> {
     kernel: &'a Kernel,
-    launch: &'a Launch<'a>,
     state: State<'a>,
     queue: Queue,
 }
@@ -148,10 +162,11 @@ impl Run<'_> {
         let Ok(scratch) = scratch::arena(self.state.info.scratch_bytes).map_err(|error| self.state.fail(error)) else {
             return false;
         };
+        let launch = self.state.launch;
         let context = Context {
-            arguments: self.launch.arguments.as_ptr(),
-            grid: self.launch.grid,
-            streaming: self.launch.streaming.into(),
+            arguments: self.state.checking.map_or(launch.arguments, |checking| &checking.words).as_ptr(),
+            grid: launch.grid,
+            streaming: launch.streaming.into(),
             helpers: helpers::TABLE,
             host: (&raw const self.state).cast(),
         };
@@ -167,7 +182,7 @@ impl Run<'_> {
             }
             fresh = false;
         }
-        if self.launch.streaming {
+        if launch.streaming {
             // Stores that bypass the caches are not ordered by the release that ends this thread's part.
             std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
         }

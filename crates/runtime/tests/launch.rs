@@ -43,6 +43,7 @@ fn info() -> KernelInfo {
         has_loops: false,
         waits: false,
         assumes_disjoint: false,
+        checks: None,
     }
 }
 

@@ -1,10 +1,11 @@
 """Our binaries: compiled once for each recipe, and kept in Triton's cache folder under a key of their own.
 
-A binary is a line of JSON, then the object code. It carries its recipe, so that the build for aliased arguments
-can be made when a launch first needs it.
+A binary is a line of JSON, then the object code. It carries its recipe, so that the builds for aliased arguments
+and for checking can be made when a launch first needs them.
 """
 
 import json
+from collections.abc import Callable
 from typing import NamedTuple
 
 from .. import _native
@@ -19,6 +20,11 @@ class Recipe(NamedTuple):
     level: str
     contract: bool
     assume_disjoint: bool = True
+    watch: str = "nothing"
+
+
+# Told of each build that is made for a launch, other than a kernel's usual one.
+on_variant: Callable[[Recipe], None] | None = None
 
 
 def build(recipe: Recipe) -> bytes:
@@ -26,7 +32,11 @@ def build(recipe: Recipe) -> bytes:
     binary = entry.read()
     if binary is None:
         code, info = _native.compile(
-            recipe.ttir, level=recipe.level, assume_disjoint=recipe.assume_disjoint, contract=recipe.contract
+            recipe.ttir,
+            level=recipe.level,
+            assume_disjoint=recipe.assume_disjoint,
+            contract=recipe.contract,
+            watch=recipe.watch,
         )
         binary = json.dumps([recipe, info]).encode() + b"\n" + code
         entry.write(binary)
@@ -35,7 +45,14 @@ def build(recipe: Recipe) -> bytes:
 
 def load(binary: bytes) -> _native.Kernel:
     recipe, code, info = _unpack(binary)
-    return _native.Kernel(code, info, lambda: _unpack(build(recipe._replace(assume_disjoint=False)))[1:])
+
+    def build_variant(assume_disjoint: bool, watch: str) -> tuple[bytes, str]:
+        variant = recipe._replace(assume_disjoint=assume_disjoint, watch=watch)
+        if on_variant:
+            on_variant(variant)
+        return _unpack(build(variant))[1:]
+
+    return _native.Kernel(code, info, build_variant)
 
 
 def _unpack(binary: bytes) -> tuple[Recipe, bytes, str]:

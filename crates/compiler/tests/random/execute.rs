@@ -41,7 +41,8 @@ pub fn check(case: &Case, trace: &Trace, Target { level, machine }: Target) -> R
     isolate(|stage| {
         stage("compiling");
         let (assume_disjoint, contract) = (!case.aliased, case.contract);
-        let options = Options { level, machine, assume_disjoint, contract, check: false, dump: false };
+        let options =
+            Options { level, machine, assume_disjoint, contract, watch: oarlock_abi::Watch::Nothing, dump: false };
         let compiled = compile_tile(&case.function, &options).map_err(|error| error.message)?;
         let kernel = Kernel::load(&compiled.object, compiled.info).map_err(|error| error.to_string())?;
         for guard in [Guard::After, Guard::Before] {

@@ -50,6 +50,7 @@ pub fn compile(function: &Function, params: usize) -> Vec<Compiled> {
             has_loops: true,
             waits: false,
             assumes_disjoint: false,
+            checks: None,
         };
         runs_here(level).then(|| Compiled { level, kernel: Kernel::load(&object, info).unwrap() })
     };

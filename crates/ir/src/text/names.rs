@@ -78,6 +78,10 @@ fn settings(op: &Op) -> Vec<String> {
             let signs = signed.iter().map(|&signed| if signed { "signed" } else { "unsigned" }.into());
             [vec![quote(prefix)], flag(*hex, "hex"), signs.collect()].concat()
         }
+        Op::Tile(T::Report(SiteKind::OutOfBounds { params, write, bytes })) => {
+            [vec![if *write { "write" } else { "read" }.into()], numbers(&[bytes]), numbers(params)].concat()
+        }
+        Op::Tile(T::Report(SiteKind::Race { param, store, bytes })) => numbers(&[param, store, bytes]),
         Op::Loop(L::Lanes(lanes)) => numbers(lanes),
         Op::Loop(L::Shuffle(lanes)) => numbers(lanes),
         Op::Loop(L::Prefetch { level, write }) => [numbers(&[level]), flag(*write, "write")].concat(),
@@ -174,6 +178,19 @@ fn tile_op(name: &str, settings: &[&str]) -> Option<TileOp> {
         ("scan", [axis] | [axis, "reverse"]) => Scan { axis: axis.parse().ok()?, reverse: settings.len() == 2 },
         ("gather", [axis]) => Gather { axis: axis.parse().ok()? },
         ("assert", [message]) => Report(SiteKind::Assert { message: unquote(message)? }),
+        ("out_of_bounds", [way @ ("read" | "write"), bytes, params @ ..]) => Report(SiteKind::OutOfBounds {
+            params: numbers(params)?,
+            write: *way == "write",
+            bytes: bytes.parse().ok()?,
+        }),
+        ("race", [param, store, bytes]) => Report(SiteKind::Race {
+            param: param.parse().ok()?,
+            store: store.parse().ok()?,
+            bytes: bytes.parse().ok()?,
+        }),
+        ("lock", []) => Report(SiteKind::Lock),
+        ("unlock", []) => Report(SiteKind::Unlock),
+        ("failed_guard", []) => Report(SiteKind::FailedGuard),
         ("print", [prefix, rest @ ..]) => {
             let hex = rest.first() == Some(&"hex");
             let sign = |&word: &&str| matches!(word, "signed" | "unsigned").then_some(word == "signed");

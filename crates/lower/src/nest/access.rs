@@ -106,12 +106,13 @@ impl Step<'_> {
                 let value = em.b.shuffle(span, span, offsets);
                 em.b.select(mask, value, other)
             }
-            Pattern::Guarded(first, contiguous) => {
-                em.note(loc, Slowdown::StrideGuard);
-                em.branch(contiguous, |em, taken| {
-                    vec![if taken { load_contiguous(em, first, mask, other) } else { gather(&mut self.clone(), em) }]
-                })[0]
-            }
+            Pattern::Guarded(first, contiguous) => em.branch(contiguous, |em, taken| {
+                if taken {
+                    return vec![load_contiguous(em, first, mask, other)];
+                }
+                em.guard_failed(loc);
+                vec![gather(&mut self.clone(), em)]
+            })[0],
             Pattern::Scattered => {
                 self.note(em, access, loc, Slowdown::Gather);
                 gather(self, em)
@@ -168,11 +169,11 @@ impl Step<'_> {
                 }
             }
             Pattern::Guarded(first, contiguous) => {
-                em.note(loc, Slowdown::StrideGuard);
                 em.branch(contiguous, |em, taken| {
                     if taken {
                         store_contiguous(em, first, value, mask)
                     } else {
+                        em.guard_failed(loc);
                         scatter(&mut self.clone(), em)
                     }
                     vec![]

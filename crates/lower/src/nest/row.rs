@@ -44,7 +44,10 @@ impl<'a> Row<'a> {
         // Where masks are free, a row of one vector is quicker masked than cut.
         let cut_at_masks = vectors > 1 || !em.level.is_avx512();
         let masks = accesses.iter().filter(|_| cut_at_masks).map(|access| access.mask);
-        let cuts = exprs.parts(accesses.iter().map(|access| access.pointer).chain(masks)).into_iter().collect();
+        let inputs = nest.reductions.iter().flat_map(|reduction| reduction.inputs.iter().copied());
+        let tested = inputs.filter(|&input| exprs[input].elem == Elem::I1);
+        let pointers = accesses.iter().map(|access| access.pointer);
+        let cuts = exprs.parts(pointers.chain(masks).chain(tested)).into_iter().collect();
         let cost_of = |part: Expr| if exprs[part].bits & axes.row == 0 { 0 } else { exprs.own_cost(part) };
         let cost = exprs.parts(nest.roots()).into_iter().map(cost_of).sum::<u32>() + nest.stores.len() as u32;
         let unroll = match cost {
@@ -73,7 +76,8 @@ impl<'a> Row<'a> {
         em.branch(whole, |em, whole| {
             if whole {
                 let end = em.count(length);
-                return self.body.unmasked_loop(em, &run, &assumed, end, self.unroll, sums);
+                let at_once = self.at_once(em, &run, self.body.nest, end, sums);
+                return at_once.unwrap_or_else(|| self.body.unmasked_loop(em, &run, &assumed, end, self.unroll, sums));
             }
             let unroll = if is_short { 1 } else { self.unroll };
             let state = em.do_while(&[&[zero], sums].concat(), |em, state| {
@@ -105,7 +109,8 @@ impl<'a> Row<'a> {
             let length = run.length(em);
             let sums = em.branch(run.exact, |em, exact| {
                 if exact {
-                    return self.active(em, &run, length, unroll, streams, sums);
+                    let at_once = self.at_once(em, &run, self.body.nest, length, sums);
+                    return at_once.unwrap_or_else(|| self.active(em, &run, length, unroll, streams, sums));
                 }
                 let mut plain = Run::new(em, self.body.axes, point.clone(), None);
                 plain.analyse_nest(em, self.body.nest);
@@ -190,18 +195,24 @@ impl<'a> Row<'a> {
         Some(Padding { nest, applies: em.all(conditions) })
     }
 
+    /// The new sums, if the nest only reduces values that are constant along the run.
+    fn at_once(&self, em: &mut Emitter, run: &Run, nest: &Nest, length: Value, sums: &[Value]) -> Option<Vec<Value>> {
+        let inputs = nest.reductions.iter().flat_map(|reduction| &reduction.inputs);
+        let inputs: Vec<Value> = inputs.map(|&input| run.uniform(input)).collect::<Option<_>>()?;
+        let count = nest
+            .stores
+            .is_empty()
+            .then(|| em.b.binary_int(Binary::Mul, length, self.body.axes.minor_lanes().into()))?;
+        self.body.accumulators.add_copies(em, sums, &inputs, count)
+    }
+
     fn pad(&self, em: &mut Emitter, run: &Run, nest: &Nest, length: Value, sums: &[Value]) -> Vec<Value> {
+        if let Some(sums) = self.at_once(em, run, nest, length, sums) {
+            return sums;
+        }
         let mut bounds = [em.count(0), length, em.count(self.body.axes.positions())];
-        if nest.stores.is_empty() {
-            let inputs = nest.reductions.iter().flat_map(|reduction| &reduction.inputs);
-            let uniform: Option<Vec<Value>> = inputs.map(|&input| run.uniform(input)).collect();
-            let count = em.b.binary_int(Binary::Mul, length, self.body.axes.minor_lanes().into());
-            if let Some(sums) = uniform.and_then(|inputs| self.body.accumulators.add_copies(em, sums, &inputs, count)) {
-                return sums;
-            }
-            if nest.reductions.iter().all(|reduction| only_ends_count(em, run, reduction)) {
-                bounds[2] = em.b.binary_int(Binary::UMax, run.last, 1);
-            }
+        if nest.stores.is_empty() && nest.reductions.iter().all(|reduction| only_ends_count(em, run, reduction)) {
+            bounds[2] = em.b.binary_int(Binary::UMax, run.last, 1);
         }
         Body { nest, prefetches: &[], ..self.body }.masked_loop(em, run, bounds, sums)
     }

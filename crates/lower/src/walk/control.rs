@@ -137,8 +137,8 @@ impl<'a> Walker<'a> {
 
     /// Calls a helper whose answer says whether to stop.
     pub(super) fn call_or_stop(&mut self, helper: Helper, words: &[Value]) {
-        let b = &mut self.em.b;
-        let answer = b.op(LoopOp::Call(helper), &[&[self.launch.context], words].concat(), Elem::I64);
+        let (b, context) = (&mut self.em.b, self.em.context);
+        let answer = b.op(LoopOp::Call(helper), &[&[context], words].concat(), Elem::I64);
         let go_on = b.compare_int(Compare::Eq, answer, 0);
         let stop = b.not(go_on);
         b.effect(LoopOp::StopIf, &[stop]);

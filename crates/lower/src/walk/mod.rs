@@ -10,7 +10,6 @@ mod reduce;
 mod scan;
 mod serial;
 
-use oarlock_abi::Site;
 use oarlock_ir::{Binary, Builder, Cast, Control, Elem, Function, Inst, LoopOp, Op, Region, TileOp, Type, Value};
 
 use self::control::Turn;
@@ -33,7 +32,6 @@ const DEEPEST_RECIPE: u32 = 256;
 /// The running program's place in its launch.
 #[derive(Clone, Copy)]
 pub struct Launch {
-    pub context: Value,
     pub ids: [Value; 3],
     pub grid: [Value; 3],
 }
@@ -59,7 +57,6 @@ pub struct Walker<'a> {
     queue: Queue,
     /// Set while the body of a `for` is walked, but not the regions within it.
     turn: Option<Turn>,
-    sites: Vec<Site>,
 }
 
 impl AsMut<Builder> for Walker<'_> {
@@ -69,21 +66,13 @@ impl AsMut<Builder> for Walker<'_> {
 }
 
 impl<'a> Walker<'a> {
-    /// Emits one program, and returns the places where it reports to the runtime.
-    pub fn run(
-        em: &'a mut Emitter,
-        kernel: &'a Function,
-        plan: &'a Plan<'a>,
-        launch: Launch,
-        arguments: &[Value],
-    ) -> Vec<Site> {
+    /// Emits one program.
+    pub fn run(em: &'a mut Emitter, kernel: &'a Function, plan: &'a Plan<'a>, launch: Launch, arguments: &[Value]) {
         let recipes = vec![None; kernel.types.len()];
-        let mut walker =
-            Walker { em, kernel, plan, launch, recipes, queue: Queue::default(), turn: None, sites: vec![] };
+        let mut walker = Walker { em, kernel, plan, launch, recipes, queue: Queue::default(), turn: None };
         walker.bind_scalars(&kernel.body.args, arguments);
         walker.walk(&kernel.body, None);
         walker.flush();
-        walker.sites
     }
 
     fn walk(&mut self, region: &'a Region, turn: Option<Turn>) {

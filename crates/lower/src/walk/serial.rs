@@ -1,6 +1,6 @@
 //! The ops that take one lane at a time: atomics, reports, histograms and regions with loops or effects.
 
-use oarlock_abi::{Helper, Site, SiteKind};
+use oarlock_abi::{Helper, SiteKind};
 use oarlock_ir::{Atomic, Binary, Cast, Compare, Control, Elem, Inst, LoopOp, Ordering, Region, Type, Value};
 
 use super::Walker;
@@ -107,13 +107,8 @@ impl<'a> Walker<'a> {
     pub(super) fn report(&mut self, inst: &Inst, kind: &SiteKind) {
         let (shape, operands) = (self.ty(inst.operands[0]).shape, self.get_all(&inst.operands));
         let values: Vec<Elem> = inst.operands[1..].iter().map(|&value| self.ty(value).elem).collect();
-        let (site, words) = (self.em.count(self.sites.len() as u32), self.em.allocate(8 * values.len() as u64 + 8));
-        self.sites.push(Site {
-            kind: kind.clone(),
-            location: self.kernel.location(inst.loc).clone(),
-            shape: shape.dims(),
-            values,
-        });
+        let words = self.em.allocate(8 * values.len() as u64 + 8);
+        let site = self.em.add_site(kind.clone(), inst.loc, shape.dims(), values);
         self.flush();
         // Checks nearly always pass, so they are first made on whole vectors.
         let (any, work) = (self.any(operands[0]), self.em.work);
@@ -150,7 +145,7 @@ impl<'a> Walker<'a> {
 
     pub(super) fn clock(&mut self, inst: &Inst) {
         self.flush();
-        let now = self.em.b.op(LoopOp::Call(Helper::Clock), &[self.launch.context], Elem::I64);
+        let now = self.em.b.op(LoopOp::Call(Helper::Clock), &[self.em.context], Elem::I64);
         self.bind_scalars(&inst.results, &[now]);
     }
 }

@@ -82,7 +82,10 @@ pub fn translate(b: &mut Builder, instance: &Instance) -> Result<Option<Value>> 
         return Ok(Some(b.op(Pointwise::Binary(op), &instance.operands::<2>()?, instance.ty()?)));
     }
     if let Some(op) = cast(instance)? {
-        return Ok(Some(b.op(Pointwise::Cast(op), &instance.operands::<1>()?, instance.ty()?)));
+        let [x] = instance.operands()?;
+        let converted = b.op(Pointwise::Cast(op), &[x], instance.ty()?);
+        let narrows_f16 = (op, b.ty(x).elem, b.ty(converted).elem) == (Cast::Float, Elem::F16, Elem::F8E5M2);
+        return Ok(Some(if narrows_f16 { overflow_to_infinity(b, x, converted) } else { converted }));
     }
     if let Some(function) = name.strip_prefix("math.").and_then(MathFn::from_name) {
         return Ok(Some(b.op(Pointwise::Math(function), &instance.operands, instance.ty()?)));
@@ -119,6 +122,16 @@ pub fn translate(b: &mut Builder, instance: &Instance) -> Result<Option<Value>> 
         }
         _ => return Ok(None),
     }))
+}
+
+/// An fp8e5 is the upper byte of an f16, infinities included, so this one conversion does not saturate.
+fn overflow_to_infinity(b: &mut Builder, half: Value, saturated: Value) -> Value {
+    let (size, limit) = (b.unary(Unary::FAbs, half), b.float(b.ty(half), 61440.0));
+    let (overflows, bits) = (b.compare(Compare::FLe, limit, size), b.cast(Cast::Bitcast, saturated, Elem::I8));
+    // The infinity comes just after the largest finite value.
+    let step = b.cast(Cast::ZExt, overflows, Elem::I8);
+    let bits = b.binary(Binary::Add, bits, step);
+    b.cast(Cast::Bitcast, bits, Elem::F8E5M2)
 }
 
 fn unknown_predicate(predicate: u8) -> Result<Value> {

@@ -1,0 +1,21 @@
+//! Which build of each kernel a launch should run.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use oarlock_abi::Watch;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+/// Set by `oarlock explain`.
+pub static GUARDS: AtomicBool = AtomicBool::new(false);
+
+/// The variable is read at each launch, so that a test can set it for itself.
+pub fn chosen() -> PyResult<Watch> {
+    match std::env::var_os("OARLOCK_CHECK").unwrap_or_default().to_string_lossy().trim() {
+        "" | "0" if GUARDS.load(Ordering::Relaxed) => Ok(Watch::Guards),
+        "" | "0" => Ok(Watch::Nothing),
+        "1" => Ok(Watch::BoundsAndRaces),
+        other if other.eq_ignore_ascii_case("bounds") => Ok(Watch::Bounds),
+        other => Err(PyValueError::new_err(format!("OARLOCK_CHECK must be 0, 1 or bounds, not {other:?}"))),
+    }
+}

@@ -1,0 +1,103 @@
+//! The runtime's half of checked mode: what a checking kernel is passed, and words for what it finds.
+
+use std::ops::Range;
+use std::sync::Mutex;
+
+use oarlock_abi::{Checks, Elem, KernelInfo, Site, SiteKind};
+
+use crate::mapping::Mapping;
+use crate::{Error, Launch};
+
+/// Shadows up to this size are kept for the next launch, which spares it their page faults.
+const KEPT_BYTES: u64 = 1 << 30;
+
+struct Shadow {
+    memory: Mapping,
+    bytes: u64,
+    /// Above every tag in it, so it need not be cleared.
+    next_tag: u32,
+}
+
+static SPARE: Mutex<Option<Shadow>> = Mutex::new(None);
+
+pub struct Checking {
+    /// The launch's arguments, and the words that [`Checks`] describes.
+    pub words: Vec<u64>,
+    first_tag: u32,
+    shadow: Option<Shadow>,
+}
+
+impl Checking {
+    pub fn new(info: &KernelInfo, checks: &Checks, launch: &Launch, programs: u64) -> Result<Checking, Error> {
+        let storage = |param: usize| launch.storages.get(param).cloned().flatten();
+        // Arguments that share storage share a shadow.
+        let (mut parts, mut bytes): (Vec<(Range<u64>, u32, u64)>, u64) = (vec![], 0);
+        let mut place = |param: usize| {
+            let scale = checks.shadow_scales[param];
+            let storage = storage(param).filter(|_| scale > 0)?;
+            if let Some((.., offset)) = parts.iter().find(|part| part.0 == storage && part.1 == scale) {
+                return Some(*offset);
+            }
+            let offset = bytes;
+            bytes += ((storage.end - storage.start) * u64::from(scale) + 4).next_multiple_of(64);
+            parts.push((storage, scale, offset));
+            Some(offset)
+        };
+        let offsets: Vec<Option<u64>> = (0..info.params.len()).map(&mut place).collect();
+
+        let tags = programs.checked_mul(checks.stores.into()).and_then(|tags| u32::try_from(tags).ok());
+        let tags = tags.filter(|&tags| tags < u32::MAX).ok_or_else(|| {
+            Error::Launch(format!("{programs} programs are too many to check for races; set OARLOCK_CHECK=bounds"))
+        })?;
+        // Only trying for the lock keeps a forked child from waiting on a thread that it does not have.
+        let spare = SPARE.try_lock().ok().and_then(|mut spare| spare.take());
+        let mut shadow = match spare.filter(|spare| spare.bytes >= bytes && spare.next_tag.checked_add(tags).is_some())
+        {
+            Some(spare) => spare,
+            None => Shadow { memory: Mapping::new(bytes.max(1) as usize)?, bytes, next_tag: 1 },
+        };
+        let first_tag = shadow.next_tag;
+        shadow.next_tag += tags;
+
+        let mut words = [launch.arguments, &[first_tag.into()]].concat();
+        for param in (0..info.params.len()).filter(|&param| info.params[param].elem == Elem::Ptr) {
+            let Range { start, end } = storage(param).unwrap_or(0..i64::MAX as u64);
+            words.extend([
+                start,
+                end - start,
+                offsets[param].map_or(0, |offset| shadow.memory.start() as u64 + offset),
+            ]);
+        }
+        Ok(Checking { words, first_tag, shadow: Some(shadow) })
+    }
+
+    /// The number of the program that left `tag`, and the site of its store.
+    pub fn author<'a>(&self, info: &'a KernelInfo, tag: u64) -> Option<(u64, &'a Site)> {
+        let (number, stores) = (tag.checked_sub(self.first_tag.into())?, u64::from(info.checks.as_ref()?.stores));
+        let is_it = |site: &&Site| matches!(site.kind, SiteKind::Race { store, .. } if Some(store.into()) == number.checked_rem(stores));
+        Some((number.checked_div(stores)?, info.sites.iter().find(is_it)?))
+    }
+}
+
+impl Drop for Checking {
+    fn drop(&mut self) {
+        if let Ok(mut spare) = SPARE.try_lock() {
+            *spare = self.shadow.take().filter(|shadow| shadow.bytes <= KEPT_BYTES);
+        }
+    }
+}
+
+/// An address in elements from a parameter's own pointer, rounded down.
+pub fn offset(launch: &Launch, param: usize, address: u64, bytes: u32) -> i64 {
+    (address.wrapping_sub(launch.arguments[param]) as i64).div_euclid(bytes.into())
+}
+
+/// Of the parameters that a stray pointer may have come from, the nearest, and the offsets that its storage has.
+pub fn nearest(launch: &Launch, params: &[u32], address: u64, bytes: u32) -> Option<(usize, Range<i64>)> {
+    let known =
+        params.iter().filter_map(|&param| Some((param as usize, launch.storages.get(param as usize)?.clone()?)));
+    let (param, storage) =
+        known.min_by_key(|(_, storage)| address.abs_diff(storage.start).min(address.abs_diff(storage.end)))?;
+    let first = offset(launch, param, storage.start + u64::from(bytes) - 1, bytes);
+    Some((param, first..offset(launch, param, storage.end, bytes)))
+}

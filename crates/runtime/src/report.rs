@@ -1,0 +1,77 @@
+//! Acts on what a running kernel reports.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Mutex, PoisonError};
+
+use oarlock_abi::{Location, Site, SiteKind};
+
+use crate::launch::State;
+use crate::{Error, check, print};
+
+static FAILED_GUARDS: Mutex<Vec<(String, Location)>> = Mutex::new(Vec::new());
+
+/// The kernels and lines where a guard has failed, in builds that watch their guards.
+pub fn failed_guards() -> Vec<(String, Location)> {
+    FAILED_GUARDS.lock().unwrap_or_else(PoisonError::into_inner).clone()
+}
+
+/// An error stops the launch.
+pub fn handle(state: &State, site: &Site, program: u64, lane: u64, values: &[u64]) -> Result<(), Error> {
+    let ids = |program: u64| {
+        let [x, y, z] = state.launch.grid;
+        let ids = unflatten(program, &[z, y, x]);
+        [ids[2], ids[1], ids[0]]
+    };
+    let place = || (site.location.clone(), ids(program), unflatten(lane, &site.shape));
+    let name = |param: usize| state.info.params[param].name.clone();
+    let malformed = || Error::Internal(format!("a malformed report from {}", site.location));
+    match (&site.kind, values) {
+        (SiteKind::Print { .. }, _) => print::write_to_stdout(&print::lines(site, ids(program), &place().2, values)),
+        (SiteKind::Assert { message }, _) => {
+            let (location, program, lane) = place();
+            return Err(Error::Assert { location, message: message.clone(), program, lane });
+        }
+        (&SiteKind::OutOfBounds { ref params, write, bytes }, &[address]) => {
+            // Storage that is not known takes in every address but the impossible ones.
+            let found = check::nearest(state.launch, params, address, bytes);
+            let (param, valid) = found.or(params.first().map(|&param| (param as usize, 0..0))).ok_or_else(malformed)?;
+            let ((location, program, lane), offset) = (place(), check::offset(state.launch, param, address, bytes));
+            return Err(Error::OutOfBounds { location, write, argument: name(param), program, lane, offset, valid });
+        }
+        (&SiteKind::Race { param, bytes, .. }, &[address, tag]) => {
+            let (other, other_site) =
+                state.checking.and_then(|checking| checking.author(state.info, tag)).ok_or_else(malformed)?;
+            return Err(Error::Race {
+                argument: name(param as usize),
+                offset: check::offset(state.launch, param as usize, address, bytes),
+                stores: Box::new([(site.location.clone(), ids(program)), (other_site.location.clone(), ids(other))]),
+            });
+        }
+        (SiteKind::Lock, _) => {
+            // The holder may have failed, and will then never let go.
+            while (state.storing.load(Relaxed) || state.storing.swap(true, Acquire)) && !state.has_failed() {
+                crate::helpers::pause();
+            }
+        }
+        (SiteKind::Unlock, _) => state.storing.store(false, Release),
+        (SiteKind::FailedGuard, _) => {
+            let mut failed = FAILED_GUARDS.lock().unwrap_or_else(PoisonError::into_inner);
+            if !failed.iter().any(|(name, location)| *name == state.info.name && *location == site.location) {
+                failed.push((state.info.name.clone(), site.location.clone()));
+            }
+        }
+        _ => return Err(malformed()),
+    }
+    Ok(())
+}
+
+/// The indices of the element at row-major position `flat`.
+fn unflatten(mut flat: u64, shape: &[u32]) -> Vec<u32> {
+    let mut indices = vec![0; shape.len()];
+    for (index, &size) in indices.iter_mut().zip(shape).rev() {
+        let size = u64::from(size.max(1));
+        *index = (flat % size) as u32;
+        flat /= size;
+    }
+    indices
+}
