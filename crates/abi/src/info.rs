@@ -110,29 +110,16 @@ pub struct ParamInfo {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum SiteKind {
     /// `device_print`; `signed` has one entry per value.
-    Print {
-        prefix: String,
-        hex: bool,
-        signed: Vec<bool>,
-    },
+    Print { prefix: String, hex: bool, signed: Vec<bool> },
     /// A failed `device_assert`.
-    Assert {
-        message: String,
-    },
+    Assert { message: String },
     /// `(address)`: an access of `bytes` outside the storage of each parameter that its pointer may come from.
-    OutOfBounds {
-        params: Vec<u32>,
-        write: bool,
-        bytes: u32,
-    },
+    OutOfBounds { params: Vec<u32>, write: bool, bytes: u32 },
     /// `(address, tag)`: this store would overwrite another program's different value. See [`Checks`].
-    Race {
-        param: u32,
-        store: u32,
-        bytes: u32,
-    },
-    /// Takes the launch's lock on its shadows.
+    Race { param: u32, store: u32, bytes: u32 },
+    /// `(first, last)`: waits until no other program holds any of these addresses, and holds them.
     Lock,
+    /// `(first, last)`: lets them go.
     Unlock,
     /// A fast path could not be taken.
     FailedGuard,

@@ -118,7 +118,7 @@ impl<'a> Pass<'a> {
         Some(vec![])
     }
 
-    /// Looks at the shadow, tags it and stores, all under one lock, so that no race slips between them.
+    /// Looks at the shadow, tags it and stores, all under one lock on its addresses, so that no race slips between them.
     fn store_watching_races(&self, b: &mut Builder, store: usize, operands: &[Value]) {
         let (&[pointer, value, mask], param) = (operands, self.watched[store].1) else {
             unreachable!("a store has three operands")
@@ -146,13 +146,18 @@ impl<'a> Pass<'a> {
             (b.add_ptr(shadow, offset, self.checks.shadow_scales[param]), b.binary(Binary::And, mask, known));
 
         let (always, untagged) = (b.int(Elem::I1, 1), b.int(ty.with_elem(Elem::I32), 0));
-        b.effect(TileOp::Report(SiteKind::Lock), &[always]);
+        let [first, last] = [(Binary::UMin, -1), (Binary::UMax, 0)].map(|(op, neutral)| {
+            let neutral = b.int(b.ty(address), neutral);
+            let active = b.select(mask, address, neutral);
+            reduce_all(b, op, active)
+        });
+        b.effect(TileOp::Report(SiteKind::Lock), &[always, first, last]);
         let tags = b.op(TileOp::Load { volatile: false }, &[cells, tracked, untagged], b.ty(untagged));
         let (is_old, from_own) = (b.compare(Compare::ULt, tags, first_tag), b.binary(Binary::Sub, tags, own_first));
         let is_own = b.compare_int(Compare::ULt, from_own, stores);
         let is_harmless = b.binary(Binary::Or, is_old, is_own);
         let contested = b.not(is_harmless);
-        let any_contested = any(b, contested);
+        let any_contested = reduce_all(b, Binary::Or, contested);
         b.when(any_contested, |b| {
             let held = b.op(TileOp::Load { volatile: false }, &[pointer, contested, value], ty);
             let [held, value] = [held, value].map(|either| b.cast(Cast::Bitcast, either, ty.elem.as_int()));
@@ -163,7 +168,7 @@ impl<'a> Pass<'a> {
         });
         b.effect(TileOp::Store, &[cells, own, tracked]);
         b.effect(TileOp::Store, operands);
-        b.effect(TileOp::Report(SiteKind::Unlock), &[always]);
+        b.effect(TileOp::Report(SiteKind::Unlock), &[always, first, last]);
     }
 }
 
@@ -172,10 +177,11 @@ fn spread(b: &mut Builder, scalar: Value, like: Value) -> Value {
     b.op(TileOp::Broadcast, &[scalar], b.ty(like).with_elem(b.ty(scalar).elem))
 }
 
-fn any(b: &mut Builder, mask: Value) -> Value {
-    let flat = b.op(TileOp::Reshape, &[mask], Type::tile(Elem::I1, &[b.ty(mask).lanes()]));
-    let pair = b.open(&[Elem::I1.into(); 2]);
-    let either = b.binary(Binary::Or, pair[0], pair[1]);
-    let combiner = b.close(vec![either]);
-    b.push(TileOp::Reduce { axis: 0 }.into(), &[flat], &[Elem::I1.into()], vec![combiner])[0]
+fn reduce_all(b: &mut Builder, op: Binary, tile: Value) -> Value {
+    let elem = b.ty(tile).elem;
+    let flat = b.op(TileOp::Reshape, &[tile], Type::tile(elem, &[b.ty(tile).lanes()]));
+    let pair = b.open(&[elem.into(); 2]);
+    let combined = b.binary(op, pair[0], pair[1]);
+    let combiner = b.close(vec![combined]);
+    b.push(TileOp::Reduce { axis: 0 }.into(), &[flat], &[elem.into()], vec![combiner])[0]
 }

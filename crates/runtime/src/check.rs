@@ -1,7 +1,7 @@
 //! The runtime's half of checked mode: what a checking kernel is passed, and words for what it finds.
 
-use std::ops::Range;
-use std::sync::Mutex;
+use std::ops::{Range, RangeInclusive};
+use std::sync::{Mutex, PoisonError};
 
 use oarlock_abi::{Checks, Elem, KernelInfo, Site, SiteKind};
 
@@ -25,6 +25,8 @@ pub struct Checking {
     pub words: Vec<u64>,
     first_tag: u32,
     shadow: Option<Shadow>,
+    /// The addresses that programs are storing to.
+    held: Mutex<Vec<RangeInclusive<u64>>>,
 }
 
 impl Checking {
@@ -68,7 +70,18 @@ impl Checking {
                 offsets[param].map_or(0, |offset| shadow.memory.start() as u64 + offset),
             ]);
         }
-        Ok(Checking { words, first_tag, shadow: Some(shadow) })
+        Ok(Checking { words, first_tag, shadow: Some(shadow), held: Mutex::default() })
+    }
+
+    pub fn try_hold(&self, addresses: RangeInclusive<u64>) -> bool {
+        let Ok(mut held) = self.held.try_lock() else { return false };
+        let is_free = held.iter().all(|other| other.end() < addresses.start() || addresses.end() < other.start());
+        held.extend(is_free.then_some(addresses));
+        is_free
+    }
+
+    pub fn let_go(&self, addresses: RangeInclusive<u64>) {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner).retain(|held| *held != addresses);
     }
 
     /// The number of the program that left `tag`, and the site of its store.

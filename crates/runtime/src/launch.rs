@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use oarlock_abi::{Context, KernelInfo};
@@ -62,13 +62,7 @@ impl Kernel {
         let checking = checking.transpose()?;
         let run = Run {
             kernel: self,
-            state: State {
-                info: &self.info,
-                launch,
-                checking: checking.as_ref(),
-                storing: AtomicBool::new(false),
-                failure: OnceLock::new(),
-            },
+            state: State { info: &self.info, launch, checking: checking.as_ref(), failure: OnceLock::new() },
             queue: Queue {
                 next: AtomicU64::new(0),
                 programs,
@@ -116,8 +110,6 @@ pub(crate) struct State<'a> {
     pub info: &'a KernelInfo,
     pub launch: &'a Launch<'a>,
     pub checking: Option<&'a Checking>,
-    /// Set while a program compares and updates the shadows.
-    pub storing: AtomicBool,
     /// The first failure, which stops the launch.
     pub failure: OnceLock<Error>,
 }

@@ -1,6 +1,5 @@
 //! Acts on what a running kernel reports.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Mutex, PoisonError};
 
 use oarlock_abi::{Location, Site, SiteKind};
@@ -25,6 +24,7 @@ pub fn handle(state: &State, site: &Site, program: u64, lane: u64, values: &[u64
     let place = || (site.location.clone(), ids(program), unflatten(lane, &site.shape));
     let name = |param: usize| state.info.params[param].name.clone();
     let malformed = || Error::Internal(format!("a malformed report from {}", site.location));
+    let checking = || state.checking.ok_or_else(malformed);
     match (&site.kind, values) {
         (SiteKind::Print { .. }, _) => print::write_to_stdout(&print::lines(site, ids(program), &place().2, values)),
         (SiteKind::Assert { message }, _) => {
@@ -39,21 +39,20 @@ pub fn handle(state: &State, site: &Site, program: u64, lane: u64, values: &[u64
             return Err(Error::OutOfBounds { location, write, argument: name(param), program, lane, offset, valid });
         }
         (&SiteKind::Race { param, bytes, .. }, &[address, tag]) => {
-            let (other, other_site) =
-                state.checking.and_then(|checking| checking.author(state.info, tag)).ok_or_else(malformed)?;
+            let (other, other_site) = checking()?.author(state.info, tag).ok_or_else(malformed)?;
             return Err(Error::Race {
                 argument: name(param as usize),
                 offset: check::offset(state.launch, param as usize, address, bytes),
                 stores: Box::new([(site.location.clone(), ids(program)), (other_site.location.clone(), ids(other))]),
             });
         }
-        (SiteKind::Lock, _) => {
+        (SiteKind::Lock, &[first, last]) => {
             // The holder may have failed, and will then never let go.
-            while (state.storing.load(Relaxed) || state.storing.swap(true, Acquire)) && !state.has_failed() {
+            while !checking()?.try_hold(first..=last) && !state.has_failed() {
                 crate::helpers::pause();
             }
         }
-        (SiteKind::Unlock, _) => state.storing.store(false, Release),
+        (SiteKind::Unlock, &[first, last]) => checking()?.let_go(first..=last),
         (SiteKind::FailedGuard, _) => {
             let mut failed = FAILED_GUARDS.lock().unwrap_or_else(PoisonError::into_inner);
             if !failed.iter().any(|(name, location)| *name == state.info.name && *location == site.location) {
