@@ -24,6 +24,8 @@ pub struct Case {
     pub aliased: bool,
     pub contract: bool,
     pub streaming: bool,
+    /// Whether it runs in checked mode, which must then find nothing.
+    pub checked: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -106,7 +108,8 @@ impl Case {
             _ => panic!("the line for `{name}` is not understood"),
         };
         let (launch, arguments) = (line("launch"), function.param_names.iter().map(argument).collect());
-        let [aliased, contract, streaming] = ["aliased", "contract", "streaming"].map(|flag| launch.contains(&flag));
+        let [aliased, contract, streaming, checked] =
+            ["aliased", "contract", "streaming", "checked"].map(|flag| launch.contains(&flag));
         Case {
             grid: [0, 1, 2].map(|axis| number(launch[axis]) as u32),
             function,
@@ -114,13 +117,19 @@ impl Case {
             aliased,
             contract,
             streaming,
+            checked,
         }
     }
 }
 
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let flags = [(self.aliased, " aliased"), (self.contract, " contract"), (self.streaming, " streaming")];
+        let flags = [
+            (self.aliased, " aliased"),
+            (self.contract, " contract"),
+            (self.streaming, " streaming"),
+            (self.checked, " checked"),
+        ];
         let flags: String = flags.into_iter().filter_map(|(set, name)| set.then_some(name)).collect();
         writeln!(f, "// launch = {} {} {}{flags}", self.grid[0], self.grid[1], self.grid[2])?;
         for (name, argument) in self.function.param_names.iter().zip(&self.arguments) {

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use oarlock_abi::Level;
+use oarlock_abi::{Level, Watch};
 use oarlock_compiler::{Options, compile_tile};
 use oarlock_runtime::{Kernel, Launch, host_level};
 
-use crate::case::{Buffer, Case};
+use crate::case::{Argument, Buffer, Case};
 use crate::isolate::isolate;
 use crate::oracle::Trace;
 use crate::pages::{Guard, Pages};
@@ -40,19 +40,29 @@ impl fmt::Display for Target {
 pub fn check(case: &Case, trace: &Trace, Target { level, machine }: Target) -> Result<(), String> {
     isolate(|stage| {
         stage("compiling");
+        let watch = match case.checked {
+            false => Watch::Nothing,
+            // Finding races takes a shadow as large as the buffers.
+            true if trace.widest_span() > 1 << 24 => Watch::Bounds,
+            true => Watch::BoundsAndRaces,
+        };
         let (assume_disjoint, contract) = (!case.aliased, case.contract);
-        let options =
-            Options { level, machine, assume_disjoint, contract, watch: oarlock_abi::Watch::Nothing, dump: false };
+        let options = Options { level, machine, assume_disjoint, contract, watch, dump: false };
         let compiled = compile_tile(&case.function, &options).map_err(|error| error.message)?;
         let kernel = Kernel::load(&compiled.object, compiled.info).map_err(|error| error.to_string())?;
         for guard in [Guard::After, Guard::Before] {
             stage("running");
             let mut memory: Vec<Pages> =
                 trace.0.iter().map(|(buffer, cells)| Pages::new(*buffer, cells, guard)).collect();
-            let origin = |buffer: Buffer| memory[memory.partition_point(|pages| pages.buffer < buffer)].origin as u64;
-            let arguments = case.words(origin);
+            let pages = |buffer: Buffer| &memory[memory.partition_point(|pages| pages.buffer < buffer)];
+            let storage = |argument: &Argument| match *argument {
+                Argument::Pointer(buffer, _) => Some(pages(buffer).storage.clone()),
+                Argument::Scalar(_) => None,
+            };
+            let arguments = &case.words(|buffer| pages(buffer).origin as u64);
+            let storages = &case.arguments.iter().map(storage).collect::<Vec<_>>();
             let launch =
-                Launch { arguments: &arguments, grid: case.grid, streaming: case.streaming, ..Launch::default() };
+                Launch { arguments, storages, grid: case.grid, streaming: case.streaming, ..Launch::default() };
             // SAFETY: every element that the interpreter touched is mapped, and a stray access harms only this child.
             unsafe { kernel.launch(&launch) }.map_err(|error| error.to_string())?;
             stage("comparing");

@@ -58,6 +58,12 @@ impl Trace {
         self.0.iter().any(|(_, cells)| cells.values().any(Cell::is_written))
     }
 
+    /// The most elements from the first that is touched in a buffer to the last.
+    pub fn widest_span(&self) -> i64 {
+        let span = |cells: &BTreeMap<i64, Cell>| Some(cells.keys().next_back()? - cells.keys().next()?);
+        self.0.iter().filter_map(|(_, cells)| span(cells)).max().unwrap_or(0)
+    }
+
     fn cell(&mut self, access: Access) -> Result<&mut Cell, String> {
         let nearest = access.address.wrapping_add(SPACING / 2) / SPACING;
         let (buffer, cells) = self.0.get_mut(nearest.wrapping_sub(1) as usize).ok_or("a pointer is in no buffer")?;

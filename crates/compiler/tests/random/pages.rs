@@ -24,6 +24,8 @@ pub struct Pages<'a> {
     mapping: Range<i64>,
     /// The address of element 0, which need not be mapped.
     pub origin: i64,
+    /// The addresses from the first touched element to the last.
+    pub storage: Range<u64>,
     /// The elements of each page that can be written.
     writable: Vec<Range<i64>>,
 }
@@ -59,7 +61,8 @@ impl<'a> Pages<'a> {
         for (index, cell) in cells {
             *touched.entry((origin + index * width) / page * page).or_default() |= cell.is_written();
         }
-        let mut pages = Pages { buffer, cells, mapping, origin, writable: vec![] };
+        let storage = (origin + start) as u64..(origin + end) as u64;
+        let mut pages = Pages { buffer, cells, mapping, origin, storage, writable: vec![] };
         for (address, written) in touched {
             let elements = (address - origin) / width..(address + page - origin) / width;
             // SAFETY: the page is inside this buffer's mapping.

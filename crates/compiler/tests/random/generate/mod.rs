@@ -117,7 +117,7 @@ impl Generator {
         let Generator { b, mut rng, arguments, grid, aliased, contract, .. } = self;
         let mut function = b.finish();
         remove_dead_code(&mut function);
-        Case { function, grid, arguments, aliased, contract, streaming: rng.percent(25) }
+        Case { function, grid, arguments, aliased, contract, streaming: rng.percent(25), checked: rng.percent(12) }
     }
 
     fn odd(&mut self) -> bool {
