@@ -49,5 +49,5 @@ test-integration: wheel
 
 bench: .venv/test.installed
 	$(MAKE) develop PROFILE=release
-	python bench/run.py
+	python bench/report.py
 	python bench/overheads.py

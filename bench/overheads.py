@@ -14,7 +14,8 @@ import oarlock
 import rows
 import torch
 import triton
-from run import keep_freed_memory, time_sides
+from case import Op
+from run import keep_freed_memory, one_turn, time_sides
 
 
 def compile_time() -> None:
@@ -97,8 +98,29 @@ def growth() -> None:
     print(f"softmax of ten times the rows: {seconds['many'] / seconds['few']:.1f}x the time")
 
 
+def checking() -> None:
+    def under(setting: str, op: Op) -> Op:
+        def run(*inputs: torch.Tensor) -> torch.Tensor:
+            os.environ["OARLOCK_CHECK"] = setting
+            return op(*inputs)
+
+        return run
+
+    costs: dict[str, list[float]] = {"bounds": [], "1": []}
+    for case in (*rows.CASES, *dots.CASES):
+        sides = {setting: under(setting, case.triton) for setting in ("0", *costs)}
+        inputs = case.inputs(*case.shape)
+        seconds = {setting: one_turn(op, inputs) for setting, op in sides.items()}
+        for setting, ratios in costs.items():
+            ratios.append(seconds[setting] / seconds["0"])
+    del os.environ["OARLOCK_CHECK"]
+    for setting, ratios in costs.items():
+        print(f"OARLOCK_CHECK={setting}: median {statistics.median(ratios):.1f}x the time, worst {max(ratios):.1f}x")
+
+
 def main() -> None:
-    measures = {run.__name__: run for run in (compile_time, import_time, launch_cost, alternation, threads, growth)}
+    runs = compile_time, import_time, launch_cost, alternation, threads, growth, checking
+    measures = {run.__name__: run for run in runs}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(measures)}; default all")
     names = parser.parse_args().names or measures

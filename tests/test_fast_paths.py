@@ -1,0 +1,135 @@
+"""Paths that only large or particular launches take. Data are small integers, so that every sum is exact."""
+
+import numpy as np
+import pytest
+import torch
+import triton
+import triton.language as tl
+from oarlock import _native
+
+
+def integers(*shape, dtype=torch.float32):
+    return torch.randint(-3, 4, shape).to(dtype)
+
+
+@triton.jit
+def product(a, b, out, m, n, k, a_m, a_k, b_k, b_n, TM: tl.constexpr, TN: tl.constexpr, TK: tl.constexpr):
+    row = tl.program_id(0) * TM + tl.arange(0, TM)[:, None]
+    col = tl.program_id(1) * TN + tl.arange(0, TN)[None, :]
+    total = tl.zeros((TM, TN), out.dtype.element_ty)
+    for done in range(0, k, TK):
+        depth = done + tl.arange(0, TK)
+        left = tl.load(a + row * a_m + depth[None, :] * a_k, (row < m) & (depth < k)[None, :], 0)
+        right = tl.load(b + depth[:, None] * b_k + col * b_n, (col < n) & (depth < k)[:, None], 0)
+        total = tl.dot(left, right, total, out_dtype=total.dtype)
+    tl.store(out + row * n + col, total, (row < m) & (col < n))
+
+
+def check_product(a, b, tile):
+    (m, k), n = a.shape, b.shape[1]
+    out = torch.full((m, n), 99, dtype=torch.float32 if a.is_floating_point() else torch.int32)
+    product[(triton.cdiv(m, tile[0]), triton.cdiv(n, tile[1]))](a, b, out, m, n, k, *a.stride(), *b.stride(), *tile)
+    assert torch.equal(out.double(), a.double() @ b.double())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16, torch.int8])
+@pytest.mark.parametrize("transposed", ["", "a", "b", "ab"])
+def test_products_of_every_layout_and_few_rows(dtype, transposed):
+    for m in (2, 3, 18, 70):
+        a = integers(601, m, dtype=dtype).T if "a" in transposed else integers(m, 601, dtype=dtype)
+        b = integers(150, 601, dtype=dtype).T if "b" in transposed else integers(601, 150, dtype=dtype)
+        check_product(a, b, (16, 64, 32))
+
+
+@pytest.mark.parametrize("depth", [700, 9001])
+def test_kept_panels_do_not_outlast_a_launch_or_overflow(depth):
+    a, b = integers(400, depth), integers(depth, 300)
+    for _ in range(2):
+        check_product(a.copy_(integers(*a.shape)), b.copy_(integers(*b.shape)), (128, 64, 32))
+
+
+@triton.jit
+def repeated_product(a, b, turns, T: tl.constexpr):
+    tile = tl.arange(0, T)[:, None] * T + tl.arange(0, T)[None, :]
+    for _ in range(turns):
+        total = tl.zeros((T, T), tl.float32)
+        for _ in range(turns):
+            total = tl.dot(tl.load(a + tile), tl.load(b + tile), total)
+        tl.store(a + tile, total)
+
+
+@pytest.mark.parametrize("aliased", [False, True])
+def test_an_operand_that_the_kernel_writes_is_packed_again(aliased):
+    a = torch.randint(-1, 2, (16, 16)).float()
+    b, want = (a if aliased else integers(16, 16)), a.clone()
+    for _ in range(2):
+        want = 2 * want @ (want if aliased else b)
+    repeated_product[(1,)](a, b, 2, 16)
+    assert torch.equal(a, want)
+
+
+@triton.jit
+def banded_product(a, b, out, shift, T: tl.constexpr):
+    row, col, depth = tl.arange(0, T)[:, None], tl.arange(0, T)[None, :], tl.arange(0, 16)
+    total = tl.dot(tl.load(a + row * 16 + depth[None, :]), tl.load(b + depth[:, None] * T + col))
+    tl.store(out + row * T + col, tl.where(col > row + shift, 0.0, total))
+
+
+@pytest.mark.parametrize("shift", [-300, -65, 0, 63, 300])
+def test_blocks_beyond_a_causal_mask_are_not_missed(shift):
+    a, b, out = integers(256, 16), integers(16, 256), torch.empty(256, 256)
+    banded_product[(1,)](a, b, out, shift, 256)
+    assert torch.equal(out, (a @ b).tril(shift))
+
+
+@triton.jit
+def increment_rows(x, out, width, BLOCK: tl.constexpr):
+    col = tl.arange(0, BLOCK)
+    at = tl.program_id(0).to(tl.int64) * width + col
+    tl.store(out + at, tl.load(x + at, col < width) + 1, col < width)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float32, np.int64])
+def test_outputs_larger_than_the_cache_at_any_alignment(dtype):
+    width = 1003
+    rows = _native.last_level_cache_bytes() // (width * dtype().itemsize)
+    x = np.resize(np.arange(100).astype(dtype), rows * width)
+    out = np.zeros(x.size + 2, dtype)
+    increment_rows[(rows,)](x, out[1:], width, 1024)
+    assert np.array_equal(out[1:-1], x + 1)
+    assert out[0] == out[-1] == 0
+
+
+@triton.jit
+def number_programs(out, BLOCK: tl.constexpr):
+    x, y, z = tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    at = ((x * tl.num_programs(1) + y) * tl.num_programs(2) + z) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, tl.load(out + at) + 100 * x + 10 * y + z)
+
+
+def test_each_program_runs_once_when_the_last_axis_goes_first():
+    out = np.zeros((3, 5, 7, 2048), np.int32)
+    number_programs[(3, 5, 7)](out, 2048)
+    x, y, z, _ = np.indices(out.shape)
+    np.testing.assert_array_equal(out, 100 * x + 10 * y + z)
+
+
+@triton.jit(do_not_specialize=["start", "end", "step"])
+def count_turns(out, start, end, step, TEST: tl.constexpr, SUBTRACT: tl.constexpr):
+    i, turns, tile = start, 0, out + tl.arange(0, 2)
+    while (i < end) if TEST == "<" else (i <= end) if TEST == "<=" else (i > end) if TEST == ">" else (i >= end):
+        i = i - step if SUBTRACT else i + step
+        turns += 1
+        tile += 2
+    tl.store(tile, tl.where(tl.arange(0, 2) == 0, i, turns))
+
+
+@pytest.mark.parametrize("test", ["<", "<=", ">", ">="])
+@pytest.mark.parametrize("subtract", [False, True])
+def test_counting_while_loops(test, subtract):
+    step = 3 if "<" in test else -3
+    for start, end in [(0, 9), (9, 0), (-4, 7), (7, -4), (5, 5)]:
+        turns = len(range(start, end + ("=" in test) * step // 3, step))
+        out = np.zeros((8, 2), np.int32)
+        count_turns[(1,)](out, start, end, -step if subtract else step, test, subtract)
+        assert out[turns].tolist() == [start + turns * step, turns]
