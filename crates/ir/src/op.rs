@@ -256,6 +256,8 @@ pub enum Native {
     DotPairsBf16,
     /// `(sum, a, b)`: each `I32` lane of `a` and `b` is a pair of signed `I16`s; adds both products, wrapping.
     DotPairsI16,
+    /// `(sum, a, b)`: each `I32` lane of `a` is four unsigned bytes, and of `b` four signed ones; adds the products.
+    DotQuadsI8,
     /// `(condition)`: the same scalar, with a hint that it seldom holds.
     Rarely,
     /// `(x, n)`: `x * 2^floor(n)`, where an infinite `n` overrides a NaN `x`. This one and those below exist only on

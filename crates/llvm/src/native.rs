@@ -26,7 +26,11 @@ impl Writer {
             (Native::Rarely, [condition]) => Val { rare: true, ..condition.clone() },
             (Native::DotPairsBf16, [_, _, _]) if has_bf16 => self.fitted([4, 16], operands, &Writer::dpbf16ps),
             (Native::DotPairsBf16, [sum, a, b]) => self.plain_dot_bf16(sum, a, b),
-            (Native::DotPairsI16, [sum, a, b]) if self.machine == Level::Neon => self.plain_dot_i16(sum, a, b),
+            (Native::DotPairsI16, [sum, a, b]) if self.machine == Level::Neon => {
+                self.plain_dot_int(sum, [(a, "sext"), (b, "sext")], Elem::I16)
+            }
+            (Native::DotQuadsI8, [_, _, _]) if has_bf16 => self.fitted([4, 16], operands, &Writer::vpdpbusd),
+            (Native::DotQuadsI8, [sum, a, b]) => self.plain_dot_int(sum, [(a, "zext"), (b, "sext")], Elem::I8),
             (Native::DotPairsI16, [_, _, _]) => {
                 self.fitted([4, self.machine.vector_bytes() / 4], operands, &Writer::pmaddwd)
             }
@@ -117,6 +121,12 @@ impl Writer {
         self.binary("add", sum, &products)
     }
 
+    fn vpdpbusd(&mut self, operands: &[Val]) -> Val {
+        let sum = &operands[0];
+        let [a, b] = [1, 2].map(|i| self.convert("bitcast", &operands[i], Type::vector(Elem::I8, 4 * sum.ty.lanes())));
+        self.intrinsic(sum.ty, &format!("x86.avx512.vpdpbusd.{}", vector_bits(sum)), [sum, &a, &b])
+    }
+
     /// Adds the high pair first, as the instruction does.
     fn plain_dot_bf16(&mut self, sum: &Val, a: &Val, b: &Val) -> Val {
         [("and", 0xffff_0000), ("shl", 16)].into_iter().fold(sum.clone(), |sum, (op, operand)| {
@@ -128,12 +138,13 @@ impl Writer {
         })
     }
 
-    fn plain_dot_i16(&mut self, sum: &Val, a: &Val, b: &Val) -> Val {
-        [0, 16].into_iter().fold(sum.clone(), |sum, shift| {
-            let [x, y] = [a, b].map(|pairs| {
-                let shifted = self.binary_int("lshr", pairs, shift);
-                let half = self.convert("trunc", &shifted, sum.ty.with_elem(Elem::I16));
-                self.convert("sext", &half, sum.ty)
+    /// Each factor comes with the way to extend its parts.
+    fn plain_dot_int(&mut self, sum: &Val, factors: [(&Val, &str); 2], part: Elem) -> Val {
+        (0..32).step_by(part.bits() as usize).fold(sum.clone(), |sum, shift| {
+            let [x, y] = factors.map(|(words, extend)| {
+                let shifted = self.binary_int("lshr", words, shift);
+                let narrow = self.convert("trunc", &shifted, sum.ty.with_elem(part));
+                self.convert(extend, &narrow, sum.ty)
             });
             let product = self.binary("mul", &x, &y);
             self.binary("add", &sum, &product)

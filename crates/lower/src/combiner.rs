@@ -1,6 +1,6 @@
 //! The combining function of a reduction or scan, as recipes over its arguments.
 
-use oarlock_ir::{Binary, Elem, Pointwise, Type, Value};
+use oarlock_ir::{Binary, Builder, Elem, Pointwise, Type, Value};
 use rustc_hash::FxHashMap;
 
 use crate::emitter::Emitter;
@@ -101,12 +101,12 @@ impl Neutral {
         })
     }
 
-    pub fn value(self, em: &mut Emitter, ty: Type) -> Value {
+    pub fn value(self, b: &mut Builder, ty: Type) -> Value {
         match self {
-            Neutral::Int(value) => em.b.int(ty, value),
-            Neutral::Float(value) => em.b.float(ty, value),
-            Neutral::LeastSigned => em.b.constant(ty, !(ty.elem.ones() >> 1)),
-            Neutral::GreatestSigned => em.b.constant(ty, ty.elem.ones() >> 1),
+            Neutral::Int(value) => b.int(ty, value),
+            Neutral::Float(value) => b.float(ty, value),
+            Neutral::LeastSigned => b.constant(ty, !(ty.elem.ones() >> 1)),
+            Neutral::GreatestSigned => b.constant(ty, ty.elem.ones() >> 1),
         }
     }
 }

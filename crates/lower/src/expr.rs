@@ -54,6 +54,13 @@ pub struct Access {
     pub elem: Elem,
 }
 
+impl Access {
+    pub fn buffer(self) -> Buffer {
+        let Place::Scratch(buffer) = self.place else { unreachable!("arrays are in scratch") };
+        buffer
+    }
+}
+
 pub struct Data {
     pub node: Node,
     pub args: Vec<Expr>,

@@ -38,10 +38,19 @@ pub struct Plan<'a> {
     pub written: Origins,
     /// Whether programs may see each other's writes in a defined order.
     pub synchronises: bool,
+    pub has_dot: bool,
 }
 
-/// One use: the value, its time, the loops around it, and the lazy results that pass it on.
-struct Event<'a>(Value, u32, Vec<usize>, &'a [Value]);
+/// One use of a value.
+struct Event<'a> {
+    value: Value,
+    time: u32,
+    loops: Vec<usize>,
+    /// The lazy results that pass the value on.
+    passed_to: &'a [Value],
+    /// A short reduction is lazy, but follows its operand's recipe again for each position.
+    is_sink: bool,
+}
 
 #[derive(Default)]
 struct Timeline<'a> {
@@ -49,6 +58,12 @@ struct Timeline<'a> {
     open_loops: Vec<usize>,
     loop_ends: Vec<u32>,
     events: Vec<Event<'a>>,
+}
+
+impl<'a> Timeline<'a> {
+    fn add(&mut self, value: Value, passed_to: &'a [Value], is_sink: bool) {
+        self.events.push(Event { value, time: self.now, loops: self.open_loops.clone(), passed_to, is_sink });
+    }
 }
 
 impl<'a> Plan<'a> {
@@ -62,12 +77,13 @@ impl<'a> Plan<'a> {
             read: Origins::default(),
             written: Origins::default(),
             synchronises: false,
+            has_dot: function.body.any(&|inst| inst.op == Op::Tile(TileOp::Dot)),
         };
         let mut timeline = Timeline::default();
         plan.scan(&function.body, None, &mut timeline);
-        for Event(value, time, loops, passed_to) in timeline.events.iter().rev() {
+        for Event { value, time, loops, passed_to, is_sink } in timeline.events.iter().rev() {
             let later = passed_to.iter().filter_map(|result| plan[*result].sinks);
-            let mut sinks: Vec<(u32, u32)> = if passed_to.is_empty() { vec![(*time, *time)] } else { later.collect() };
+            let mut sinks: Vec<(u32, u32)> = later.chain(is_sink.then_some((*time, *time))).collect();
             let facts = &mut plan.facts[value.index()];
             if let Some(&inner) = loops.get(facts.loop_depth) {
                 facts.used_in_inner_loop = true;
@@ -86,7 +102,11 @@ impl<'a> Plan<'a> {
             let passed_to = if is_lazy(self.function, inst) { &inst.results[..] } else { &[] };
             for (index, &operand) in inst.operands.iter().enumerate() {
                 self.facts[operand.index()].uses.push(Use::Operand(inst, index));
-                timeline.events.push(Event(operand, timeline.now, timeline.open_loops.clone(), passed_to));
+                timeline.add(
+                    operand,
+                    passed_to,
+                    passed_to.is_empty() || matches!(inst.op, Op::Tile(TileOp::Reduce { .. })),
+                );
             }
             let repeats = !inst.regions.is_empty() && inst.op != Op::If;
             if repeats {
@@ -102,7 +122,7 @@ impl<'a> Plan<'a> {
         timeline.now += 1;
         for &value in &region.yields {
             self.facts[value.index()].uses.extend(owner.map(Use::Yield));
-            timeline.events.push(Event(value, timeline.now, timeline.open_loops.clone(), &[]));
+            timeline.add(value, &[], true);
         }
     }
 

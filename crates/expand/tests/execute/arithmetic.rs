@@ -128,7 +128,7 @@ fn fused_multiply_add_keeps_the_low_half_of_the_product() {
 }
 
 #[test]
-fn dot_products_of_pairs_add_both_halves() {
+fn packed_dot_products_add_every_part() {
     let words = |seed| random(seed).take(300).map(|word| word >> 32).chain([0x8000_8000]).collect::<Vec<_>>();
     let small = |elem, word: u64| nearest(elem, f64::from(word as i8));
     let bf16_pairs = |seed| words(seed).iter().map(|&w| small(BF16, w) << 16 | small(BF16, w >> 8)).collect::<Vec<_>>();
@@ -138,6 +138,11 @@ fn dot_products_of_pairs_add_both_halves() {
         map.check("i16 pairs", &[&words(6), &words(7), &words(8)], |x| {
             let product = |shift: u32| I16.signed(x[1] >> shift) * I16.signed(x[2] >> shift);
             (x[0] as i64 + product(0) + product(16)) as u64
+        });
+        let map = Map::of(LoopOp::Native(Native::DotQuadsI8), &[I32; 3], I32, lanes);
+        map.check("i8 quads", &[&words(6), &words(7), &words(8)], |x| {
+            let product = |shift: u32| i64::from((x[1] >> shift) as u8) * i64::from((x[2] >> shift) as i8);
+            (x[0] as i64 + [0, 8, 16, 24].map(product).iter().sum::<i64>()) as u64
         });
         let map = Map::of(LoopOp::Native(Native::DotPairsBf16), &[F32, I32, I32], F32, lanes);
         map.check("bf16 pairs", &[&sums, &bf16_pairs(7), &bf16_pairs(8)], |x| {

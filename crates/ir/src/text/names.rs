@@ -229,6 +229,7 @@ fn loop_op(name: &str, settings: &[&str]) -> Option<LoopOp> {
 const NATIVE: &[Native] = &[
     Native::DotPairsBf16,
     Native::DotPairsI16,
+    Native::DotQuadsI8,
     Native::Rarely,
     Native::Scale,
     Native::Fraction,

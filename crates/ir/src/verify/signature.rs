@@ -224,7 +224,7 @@ fn vector(op: &LoopOp, inputs: &[Type], outputs: &[Type]) -> bool {
 fn native(op: Native, inputs: &[Elem], result: Type) -> bool {
     use Native::*;
     match (op, inputs, result.elem) {
-        (DotPairsBf16, [F32, I32, I32], F32) | (DotPairsI16, [I32, I32, I32], I32) => true,
+        (DotPairsBf16, [F32, I32, I32], F32) | (DotPairsI16 | DotQuadsI8, [I32, I32, I32], I32) => true,
         (Rarely, [I1], I1) => result.is_scalar(),
         (Scale, [F32, F32], F32) | (Scale, [F64, F64], F64) => true,
         (Fraction | Exponent | Mantissa | RsqrtEstimate, &[input], F32 | F64) => input == result.elem,

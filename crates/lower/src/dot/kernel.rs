@@ -1,6 +1,6 @@
 //! The microkernel: a block of sums stays in registers while it takes one outer product for each word of depth.
 
-use oarlock_ir::{Binary, Compare, Control, Elem, LoopOp, Pointwise, Type, Value};
+use oarlock_ir::{Binary, Compare, Control, Elem, LoopOp, Native, Pointwise, Type, Value};
 
 use super::Arithmetic;
 use super::ahead::{Lines, Pace};
@@ -63,6 +63,15 @@ pub struct Product<'a> {
     pub ahead: Vec<(Lines, Value)>,
 }
 
+#[derive(Clone, Copy)]
+struct Block<'a> {
+    blocking: Blocking,
+    initial: Expr,
+    corner: [Value; 3],
+    /// To be taken off each row's vectors, if the scalars are biased.
+    excess: &'a [Value],
+}
+
 impl Product<'_> {
     pub fn emit(&self, em: &mut Emitter, blocking: Blocking) {
         let initial = if self.can_fold_initial(em) {
@@ -88,21 +97,17 @@ impl Product<'_> {
         let paces: Vec<Pace> = paces.collect();
         em.repeat(batches, &[zero], |em, batch, turn| {
             em.repeat(columns, turn, |em, x, turn| {
+                let excess = self.excess(em, blocking, batch, x);
                 let (tall, short) = ([zero, tall_end, em.count(blocking.rows)], [tall_end, height, em.count(fewest)]);
                 let turn = em.repeat(tall, turn, |em, y, turn| {
                     let is_needed = self.is_needed(em, y, blocking.rows, x);
-                    em.when(is_needed, |em| self.block(em, blocking, initial, [batch, y, x], &paces, turn[0]));
+                    let block = Block { blocking, initial, corner: [batch, y, x], excess: &excess };
+                    em.when(is_needed, |em| self.block(em, block, &paces, turn[0]));
                     vec![em.b.binary_int(Binary::Add, turn[0], turns_per_block.into())]
                 });
                 em.repeat(short, &[], |em, y, _| {
-                    self.block(
-                        em,
-                        Blocking { rows: blocking.fewest_rows, ..blocking },
-                        initial,
-                        [batch, y, x],
-                        &[],
-                        zero,
-                    );
+                    let blocking = Blocking { rows: blocking.fewest_rows, ..blocking };
+                    self.block(em, Block { blocking, initial, corner: [batch, y, x], excess: &excess }, &[], zero);
                     vec![]
                 });
                 turn
@@ -141,16 +146,28 @@ impl Product<'_> {
         exprs[self.initial].cost <= CHEAP && parts.iter().all(is_plain)
     }
 
-    fn block(
-        &self,
-        em: &mut Emitter,
-        blocking: Blocking,
-        initial: Expr,
-        corner: [Value; 3],
-        paces: &[Pace],
-        first_turn: Value,
-    ) {
-        let (Blocking { lanes, vectors, rows, .. }, [batch, y, x]) = (blocking, corner);
+    /// What the bias of the scalars adds to each sum of the columns from `x` on.
+    fn excess(&self, em: &mut Emitter, blocking: Blocking, batch: Value, x: Value) -> Vec<Value> {
+        if !self.arithmetic.is_biased() {
+            return vec![];
+        }
+        let ty = Type::vector(Elem::I32, blocking.lanes);
+        let (columns, bias) = (self.vectors.address(em, Elem::I32, batch, x), em.b.constant(ty, 0x8080_8080));
+        let (bounds, none) = ([em.count(0), self.depth, em.count(1)], em.b.int(ty, 0));
+        em.repeat(bounds, &vec![none; blocking.vectors as usize], |em, k, sums| {
+            let row = em.b.add_ptr(columns, k, 4 * self.vectors.depth);
+            let add = |(&sum, vector): (&Value, u32)| {
+                let pointer = em.b.add_bytes(row, (4 * vector * blocking.lanes).into());
+                let right = em.b.load(pointer, ty);
+                self.multiply_add(em, sum, bias, right)
+            };
+            sums.iter().zip(0..).map(add).collect()
+        })
+    }
+
+    fn block(&self, em: &mut Emitter, block: Block, paces: &[Pace], first_turn: Value) {
+        let Block { blocking, initial, corner: [batch, y, x], excess } = block;
+        let Blocking { lanes, vectors, rows, .. } = blocking;
         let (word, axes) = (self.arithmetic.word(), Axes::along(self.axes[2], lanes));
         let mut sums = vec![];
         let mut targets = vec![];
@@ -169,7 +186,7 @@ impl Product<'_> {
         let (scalars, columns) = (self.scalars.address(em, word, batch, y), self.vectors.address(em, word, batch, x));
         let unroll = self.unroll(blocking);
         let bounds = [em.count(0), self.depth, em.count(unroll)];
-        let sums = em.repeat(bounds, &sums, |em, first, sums| {
+        let mut sums = em.repeat(bounds, &sums, |em, first, sums| {
             let turn = em.b.binary_int(Binary::UDiv, first, unroll.into());
             let turn = em.b.binary(Binary::Add, first_turn, turn);
             paces.iter().for_each(|pace| pace.fetch(em, turn));
@@ -194,12 +211,19 @@ impl Product<'_> {
             }
             sums
         });
+        sums.iter_mut()
+            .zip(excess.iter().cycle())
+            .for_each(|(sum, &excess)| *sum = em.b.binary(Binary::Sub, *sum, excess));
         targets.into_iter().zip(sums).for_each(|(target, sum)| em.b.store(target, sum));
     }
 
     fn multiply_add(&self, em: &mut Emitter, sum: Value, a: Value, b: Value) -> Value {
         match self.arithmetic {
-            Arithmetic::Pairs(native, _) => em.b.op(LoopOp::Native(native), &[sum, b, a], em.b.ty(sum)),
+            Arithmetic::Packed(native @ Native::DotQuadsI8, _) => {
+                em.b.op(LoopOp::Native(native), &[sum, a, b], em.b.ty(sum))
+            }
+            // Only the last operand can be broadcast from memory.
+            Arithmetic::Packed(native, _) => em.b.op(LoopOp::Native(native), &[sum, b, a], em.b.ty(sum)),
             Arithmetic::Plain(elem) if elem.is_float() => em.b.op(Pointwise::MulAdd, &[a, b, sum], em.b.ty(sum)),
             Arithmetic::Plain(_) => {
                 let product = em.b.binary(Binary::Mul, a, b);

@@ -63,8 +63,8 @@ impl Operand {
 #[derive(Clone, Copy, PartialEq)]
 enum Arithmetic {
     Plain(Elem),
-    /// Each 32-bit word holds two neighbours along the depth, of this type.
-    Pairs(Native, Elem),
+    /// Each 32-bit word holds several neighbours along the depth, of this type.
+    Packed(Native, Elem),
 }
 
 impl Arithmetic {
@@ -72,8 +72,18 @@ impl Arithmetic {
         if let Arithmetic::Plain(elem) = self { elem } else { Elem::I32 }
     }
 
+    /// How many elements a word holds.
+    fn parts(self) -> u32 {
+        if let Arithmetic::Packed(_, part) = self { 4 / part.bytes() } else { 1 }
+    }
+
+    /// The instruction takes one side unsigned. So the scalars are packed plus 128, and the excess is taken off.
+    fn is_biased(self) -> bool {
+        matches!(self, Arithmetic::Packed(Native::DotQuadsI8, _))
+    }
+
     fn sum(self) -> Elem {
-        if let Arithmetic::Pairs(Native::DotPairsBf16, _) = self { Elem::F32 } else { self.word() }
+        if let Arithmetic::Packed(Native::DotPairsBf16, _) = self { Elem::F32 } else { self.word() }
     }
 }
 
@@ -110,9 +120,14 @@ impl Dot {
         let fits_bf16 = input == Elem::BF16 || (input.is_float() && input.bits() == 8);
         let arithmetic = match result.elem {
             _ if has_pairs && fits_bf16 && level == Level::Avx512Bf16 => {
-                Arithmetic::Pairs(Native::DotPairsBf16, Elem::BF16)
+                Arithmetic::Packed(Native::DotPairsBf16, Elem::BF16)
             }
-            _ if has_pairs && input.is_int() && input.bits() <= 16 => Arithmetic::Pairs(Native::DotPairsI16, Elem::I16),
+            _ if has_pairs && input == Elem::I8 && bits::size(a.depth) >= 4 && level == Level::Avx512Bf16 => {
+                Arithmetic::Packed(Native::DotQuadsI8, Elem::I8)
+            }
+            _ if has_pairs && input.is_int() && input.bits() <= 16 => {
+                Arithmetic::Packed(Native::DotPairsI16, Elem::I16)
+            }
             elem if elem.bits().max(input.bits()) == 64 => {
                 Arithmetic::Plain(if elem.is_float() { Elem::F64 } else { Elem::I64 })
             }
@@ -159,7 +174,7 @@ impl Dot {
         let (scalars, vectors) = if swapped { (1, 0) } else { (0, 1) };
         let [y, x] = [scalars, vectors].map(|index| self.result_axes()[index]);
         let blocking = Blocking::new(em, self.sum_elem(), bits::size(y), bits::size(x));
-        let words = bits::size(self.operands[0].depth) >> u32::from(matches!(self.arithmetic, Arithmetic::Pairs(..)));
+        let words = bits::size(self.operands[0].depth) / self.arithmetic.parts();
         let merging = turn.filter(|turn| turn.merges);
         let bytes = bits::size(self.axes[0]) * (bits::size(y) + bits::size(x)) * self.arithmetic.word().bytes();
         let turns = merging.map_or(1, |_| 1 << (MERGED_DEPTH.min(MERGED_BYTES / bytes) / words).max(1).ilog2());

@@ -7,7 +7,7 @@ use super::reuse::Reuse;
 use super::{Arithmetic, Operand};
 use crate::bits::{self, BitMap, Bits};
 use crate::emitter::Emitter;
-use crate::expr::{Access, Expr, Place};
+use crate::expr::{Access, Expr, Node};
 use crate::nest::{Point, Stride};
 use crate::scratch::Buffer;
 
@@ -45,7 +45,7 @@ impl Packer {
     /// be kept for later programs.
     pub fn new(
         em: &mut Emitter,
-        operand: Operand,
+        mut operand: Operand,
         arithmetic: Arithmetic,
         as_vectors: bool,
         turns: u32,
@@ -53,6 +53,9 @@ impl Packer {
         extent: Option<Value>,
     ) -> Packer {
         let (word, offset) = (arithmetic.word(), em.count(0));
+        if arithmetic.is_biased() && !as_vectors {
+            operand.value = em.exprs.binary_int(Binary::Xor, operand.value, 128);
+        }
         let usable = |panel: &Panel| turns == 1 && (panel.free == 1 || !as_vectors);
         if let Some(panel) = existing_panel(em, operand, arithmetic).filter(usable) {
             return Packer { operand, arithmetic, panel, buffer: None, granule, reuse: None, offset };
@@ -100,66 +103,64 @@ impl Packer {
         let (word, words) = (self.arithmetic.word(), word_depth(self.operand, self.arithmetic));
         let first = em.b.binary_int(Binary::Mul, slot, (bits::size(words) * self.panel.depth).into());
         let first = em.b.binary(Binary::Add, first, self.offset);
-        let mut index = em.lift(first);
-        for (axis, stride) in [(batch, self.panel.batch), (free, self.panel.free), (words, self.panel.depth)] {
-            let position = em.exprs.position(axis);
-            let offset = em.exprs.binary_int(Binary::Mul, position, stride.into());
-            index = em.exprs.binary(Binary::Add, index, offset);
-        }
-        let mut to = em.element(buffer, word, index);
-        to.mask = extent.map_or(to.mask, |extent| em.below(free, extent, self.granule));
+        let mask = match extent {
+            Some(extent) => em.below(free, extent, self.granule),
+            None => em.exprs.truth(true),
+        };
+        let to = Access { mask, ..self.elements(em, buffer, first, word, words) };
 
         let runs_along_depth = self.operand.runs_along_depth(em);
         let must_transpose = runs_along_depth && self.panel.free == 1 && bits::size(free).min(bits::size(words)) >= 4;
         let value = match self.arithmetic {
             Arithmetic::Plain(elem) => converted(em, value, elem),
-            Arithmetic::Pairs(_, half) if runs_along_depth => {
-                // Neighbours along the depth already lie side by side, so halves that are stored densely are words.
-                let (value, side) = (converted(em, value, half), depth & !words);
+            // Neighbours along the depth already lie side by side, so parts that are stored densely are words.
+            Arithmetic::Packed(_, part) if runs_along_depth => {
+                let value = converted(em, value, part);
                 if self.panel.depth == 1 {
-                    let halves = self.halves(em, buffer, first, to.mask, half);
-                    return em.store(halves, value);
+                    let parts = self.elements(em, buffer, first, part, depth);
+                    return em.store(Access { mask, ..parts }, value);
                 }
-                let halves = Access { mask: to.mask, ..em.array(half, &[depth, free, batch]) };
-                em.store(halves, value);
-                let Place::Scratch(dense) = halves.place else { unreachable!("arrays are in scratch") };
-                let layout = BitMap::packing(&[depth & !side, free, batch]);
-                let index = em.exprs.leaf(crate::expr::Node::Index(layout), Elem::I64);
-                let pairs = em.element(dense, word, index);
-                em.exprs.read(pairs)
+                let parts = em.array(part, &[depth, free, batch]);
+                em.store(Access { mask, ..parts }, value);
+                let index = em.exprs.leaf(Node::Index(BitMap::packing(&[words, free, batch])), Elem::I64);
+                let dense = em.element(parts.buffer(), word, index);
+                em.exprs.read(dense)
             }
-            Arithmetic::Pairs(_, half) => {
-                let (value, side) = (converted(em, value, half), depth & !words);
+            Arithmetic::Packed(_, part) => {
+                let (value, within) = (converted(em, value, part), depth & !words);
                 let exprs = &mut em.exprs;
-                let [low, high] = [0, side].map(|ones| {
-                    let one = exprs.reindex(value, &BitMap::moving([(!side, !side)]), ones);
-                    let bits = exprs.cast(Cast::Bitcast, one, Elem::I16);
-                    exprs.cast(Cast::ZExt, bits, word)
-                });
-                let high = exprs.binary_int(Binary::Shl, high, 16);
-                exprs.binary(Binary::Or, low, high)
+                (0..self.arithmetic.parts()).fold(exprs.int(word, 0), |packed, place| {
+                    let one =
+                        exprs.reindex(value, &BitMap::moving([(!within, !within)]), place << within.trailing_zeros());
+                    let bits = exprs.cast(Cast::Bitcast, one, part.as_int());
+                    let bits = exprs.cast(Cast::ZExt, bits, word);
+                    let placed = exprs.binary_int(Binary::Shl, bits, (place * part.bits()).into());
+                    exprs.binary(Binary::Or, packed, placed)
+                })
             }
         };
         if must_transpose { em.store_transposed(to, value, free, words) } else { em.store(to, value) }
     }
 
-    /// The halves of the words of a tile that starts at word `first`, in a panel that is dense along its depth.
-    fn halves(&self, em: &mut Emitter, buffer: Buffer, first: Value, mask: Expr, half: Elem) -> Access {
-        let first = em.b.binary_int(Binary::Mul, first, 2);
+    /// The tile that starts at word `first`, as words or, in a panel that is dense along its depth, as their parts.
+    fn elements(&self, em: &mut Emitter, buffer: Buffer, first: Value, elem: Elem, depth: Bits) -> Access {
+        let (Operand { batch, free, .. }, scale) = (self.operand, self.arithmetic.word().bytes() / elem.bytes());
+        let first = em.b.binary_int(Binary::Mul, first, scale.into());
         let mut index = em.lift(first);
-        let Operand { batch, free, depth, .. } = self.operand;
-        for (axis, stride) in [(batch, 2 * self.panel.batch), (free, 2 * self.panel.free), (depth, 1)] {
+        for (axis, stride) in
+            [(batch, scale * self.panel.batch), (free, scale * self.panel.free), (depth, self.panel.depth)]
+        {
             let position = em.exprs.position(axis);
             let offset = em.exprs.binary_int(Binary::Mul, position, stride.into());
             index = em.exprs.binary(Binary::Add, index, offset);
         }
-        Access { mask, ..em.element(buffer, half, index) }
+        em.element(buffer, elem, index)
     }
 }
 
 /// The bits that count words along the depth.
 fn word_depth(operand: Operand, arithmetic: Arithmetic) -> Bits {
-    if let Arithmetic::Pairs(..) = arithmetic { operand.depth & (operand.depth - 1) } else { operand.depth }
+    operand.depth & operand.depth << arithmetic.parts().ilog2()
 }
 
 fn existing_panel(em: &mut Emitter, operand: Operand, arithmetic: Arithmetic) -> Option<Panel> {

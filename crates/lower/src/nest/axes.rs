@@ -75,8 +75,11 @@ pub(super) fn linear_sets(exprs: &Exprs, nest: &Nest) -> Vec<Bits> {
     let roots = nest.roots().into_iter().chain(nest.writes().into_iter().map(|access| access.pointer));
     let as_index = |part| if let Node::Index(map) = exprs[part].node { Some(map) } else { None };
     let maps: Vec<BitMap> = exprs.parts(roots).into_iter().filter_map(as_index).collect();
+    // An axis that may end early gets a loop of its own, unless the rest would not fill a row.
+    let limited = nest.extent.map(|(axis, _)| axis).filter(|axis| bits::size(nest.domain & !axis) >= 16).unwrap_or(0);
     bits::stretches(nest.domain, |low, high| {
-        nest.reduced >> low & 1 == nest.reduced >> high & 1 && maps.iter().all(|map| map.keeps_adjacent(low, high))
+        [nest.reduced, limited].iter().all(|set| set >> low & 1 == set >> high & 1)
+            && maps.iter().all(|map| map.keeps_adjacent(low, high))
     })
 }
 
@@ -95,8 +98,9 @@ fn access_cost(exprs: &Exprs, access: Access, set: Bits, is_store: bool) -> u32 
 
 /// The type that decides how many lanes fit a register. Copies of narrow types take more lanes than arithmetic.
 fn widest_data(exprs: &Exprs, nest: &Nest) -> Elem {
-    let is_narrow_copy = |store: &super::Store| {
-        store.to.elem.bytes() < 4 && (exprs.as_load(store.value).is_some() || exprs[store.value].bits == 0)
-    };
-    if nest.reductions.is_empty() && nest.stores.iter().all(is_narrow_copy) { Elem::I16 } else { Elem::I32 }
+    let is_copy = |store: &super::Store| exprs.as_load(store.value).is_some() || exprs[store.value].bits == 0;
+    let widest = nest.stores.iter().map(|store| store.to.elem.as_int()).max();
+    widest
+        .filter(|_| nest.reductions.is_empty() && nest.stores.iter().all(is_copy))
+        .map_or(Elem::I32, |elem| elem.min(Elem::I32))
 }

@@ -21,6 +21,7 @@ pub use self::axes::Axes;
 use self::body::Body;
 use self::reduce::Accumulators;
 use self::row::Row;
+pub use self::row::TINY_TILE;
 pub use self::run::{Point, Run};
 pub use self::stride::Stride;
 pub use self::vector::Step;
@@ -62,6 +63,8 @@ pub struct Nest {
     pub domain: Bits,
     /// The bits that all the reductions are over.
     pub reduced: Bits,
+    /// An axis, not reduced over, and a position from which on it may be left out.
+    pub extent: Option<(Bits, Value)>,
     pub stores: Vec<Store>,
     pub reductions: Vec<Reduction>,
 }
@@ -73,7 +76,7 @@ impl Nest {
     }
 
     pub fn reduction(exprs: &Exprs, reduced: Bits, reduction: Reduction) -> Nest {
-        let mut nest = Nest { domain: 0, reduced, stores: vec![], reductions: vec![reduction] };
+        let mut nest = Nest { reduced, reductions: vec![reduction], ..Nest::default() };
         let targets = nest.writes().into_iter().map(|access| access.pointer);
         nest.domain = nest.roots().into_iter().chain(targets).fold(reduced, |bits, expr| bits | exprs[expr].bits);
         nest
@@ -127,9 +130,9 @@ impl Emitter {
 
         let (reduced, kept): (Vec<Bits>, Vec<Bits>) = axes.outer.iter().partition(|&&bits| bits & nest.reduced != 0);
         let mut scalars = vec![];
-        self.loops(&kept, &Point::default(), vec![], &mut |em, point, _| {
+        self.loops(&kept, nest.extent, &Point::default(), vec![], &mut |em, point, _| {
             let empty = accumulators.empty(em);
-            let full = em.loops(&reduced, point, empty, &mut row);
+            let full = em.loops(&reduced, None, point, empty, &mut row);
             scalars = accumulators.finish(em, point, &full);
             vec![]
         });
@@ -141,16 +144,20 @@ impl Emitter {
         self.nest(nest);
     }
 
-    /// A scalar loop over each set of bits, the first outermost.
+    /// A scalar loop over each set of bits, the first outermost. An `extent` ends its set's loop early.
     pub fn loops(
         &mut self,
         sets: &[Bits],
+        extent: Option<(Bits, Value)>,
         point: &Point,
         carried: Vec<Value>,
         body: &mut dyn FnMut(&mut Emitter, &Point, Vec<Value>) -> Vec<Value>,
     ) -> Vec<Value> {
         let Some((&set, inner)) = sets.split_first() else { return body(self, point, carried) };
-        let bounds = self.up_to(bits::size(set), 1);
-        self.repeat(bounds, &carried, |em, at, carried| em.loops(inner, &point.with(set, at), carried.to_vec(), body))
+        let mut bounds = self.up_to(bits::size(set), 1);
+        bounds[1] = extent.filter(|(axis, _)| *axis == set).map_or(bounds[1], |(_, end)| end);
+        self.repeat(bounds, &carried, |em, at, carried| {
+            em.loops(inner, extent, &point.with(set, at), carried.to_vec(), body)
+        })
     }
 }

@@ -74,7 +74,7 @@ impl<'a> Accumulators<'a> {
         for Accumulator { reduction, ops } in &self.each {
             for (index, &input) in reduction.inputs.iter().enumerate() {
                 let neutral = ops.as_ref().and_then(|ops| Neutral::of(ops[index])).unwrap_or(Neutral::Int(0));
-                sums.push(neutral.value(em, Type::vector(em.exprs[input].elem, self.lanes)));
+                sums.push(neutral.value(&mut em.b, Type::vector(em.exprs[input].elem, self.lanes)));
             }
             sums.extend(ops.is_none().then(|| em.b.int(Type::vector(Elem::I1, self.lanes), 0)));
         }

@@ -17,6 +17,8 @@ use crate::expr::{Access, Expr, Node};
 
 /// Rows of up to this many vectors get a loop of fixed length, since finding their runs would show.
 const SHORT_ROW: u32 = 16;
+/// In vectors.
+pub const TINY_TILE: u32 = 4;
 /// A body that costs more than this is worth skipping in padding, and gains little from unrolling.
 const HEAVY: u32 = 12;
 
@@ -41,8 +43,9 @@ impl<'a> Row<'a> {
     pub fn new(em: &Emitter, body: Body<'a>) -> Row<'a> {
         let (exprs, Body { nest, axes, .. }) = (&em.exprs, body);
         let (vectors, accesses) = (bits::size(axes.row) / axes.positions(), nest.accesses(exprs));
-        // Where masks are free, a row of one vector is quicker masked than cut.
-        let cut_at_masks = vectors > 1 || !em.level.is_avx512();
+        // Where masks are free, a tiny tile or a row of one vector is quicker masked than cut.
+        let is_tiny = vectors == 1 || (axes.outer.is_empty() && vectors <= TINY_TILE);
+        let cut_at_masks = !(is_tiny && em.level.is_avx512());
         let masks = accesses.iter().filter(|_| cut_at_masks).map(|access| access.mask);
         let inputs = nest.reductions.iter().flat_map(|reduction| reduction.inputs.iter().copied());
         let tested = inputs.filter(|&input| exprs[input].elem == Elem::I1);
@@ -71,7 +74,7 @@ impl<'a> Row<'a> {
         let cached = self.streams.map(|streams| em.b.not(streams));
         let whole = em.all([reaches_end, unmasked, run.exact].into_iter().chain(cached));
 
-        let is_short = length <= SHORT_ROW * axes.positions() && !axes.outer.is_empty();
+        let is_short = length <= axes.positions() * if axes.outer.is_empty() { TINY_TILE } else { SHORT_ROW };
         let whole = if is_short || em.b.bits_of(whole).is_some() { whole } else { em.b.int(Elem::I1, 0) };
         em.branch(whole, |em, whole| {
             if whole {

@@ -45,7 +45,7 @@ impl Emitter {
         let side = self.lanes_of(to.elem).min(16).min(bits::size(row)).min(bits::size(across));
         self.work += u64::from(bits::size(row | across | others) / side * 3);
         let outer = if others == 0 { vec![] } else { vec![others] };
-        self.loops(&outer, &Point::default(), vec![], &mut |em, point, _| {
+        self.loops(&outer, None, &Point::default(), vec![], &mut |em, point, _| {
             let bounds = em.up_to(bits::size(across), side);
             em.repeat(bounds, &[], |em, first_across, _| {
                 let bounds = em.up_to(bits::size(row), side);

@@ -2,6 +2,7 @@
 
 mod carry_offsets;
 mod count_loops;
+mod reduce_early;
 
 use oarlock_ir::{Function, remove_dead_code};
 
@@ -10,6 +11,8 @@ const MOST_ROUNDS: usize = 8;
 
 pub fn prepare(kernel: &Function) -> Function {
     let mut kernel = count_loops::run(kernel);
+    remove_dead_code(&mut kernel);
+    kernel = reduce_early::run(&kernel);
     // Each round frees one level of nesting, from the inside out.
     for _ in 0..MOST_ROUNDS {
         remove_dead_code(&mut kernel);

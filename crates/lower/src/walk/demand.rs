@@ -27,6 +27,15 @@ struct Trace {
 }
 
 impl Walker<'_> {
+    /// The first axis of some matrices, and how much of it is needed. A dot wants sixteen rows on a GPU, so kernels
+    /// with dots often carry more rows than they use.
+    pub(super) fn needed_rows(&mut self, tiles: &[Value]) -> Option<(Bits, Value)> {
+        let shape = Some(self.ty(tiles[0]).shape).filter(|shape| shape.rank() == 2 && self.plan.has_dot)?;
+        let rows = bits::range(shape.axis_bits(0));
+        let extent = self.needed_extent(tiles, rows);
+        self.em.b.bits_of(extent).is_none_or(|known| known < shape.dim(0).into()).then_some((rows, extent))
+    }
+
     /// A position along `axis` from which on no element of `tiles` matters.
     pub(super) fn needed_extent(&mut self, tiles: &[Value], axis: Bits) -> Value {
         let masks = self.needed_masks(tiles, axis);

@@ -117,7 +117,8 @@ impl<'a> Walker<'a> {
         let keep = self.ty(value).is_scalar()
             || data.depth > DEEPEST_RECIPE
             || (data.elem != Elem::Ptr && self.plan.is_shared(value) && self.cost(recipe) >= WORTH_KEEPING);
-        self.recipes[value.index()] = Some(if keep { self.keep(recipe) } else { recipe });
+        let extent = if keep { self.needed_rows(&[value]) } else { None };
+        self.recipes[value.index()] = Some(if keep { self.keep_within(recipe, extent) } else { recipe });
     }
 
     fn bind_all(&mut self, values: &[Value], recipes: Vec<Expr>) {
@@ -233,7 +234,6 @@ impl<'a> Walker<'a> {
         let (values, indices) = (self.get(inst.operands[0]), self.get(inst.operands[1]));
         let array = self.array_for(source);
         self.assign(vec![(array, values)]);
-        let Place::Scratch(buffer) = array.place else { unreachable!("arrays are in scratch") };
 
         let exprs = &mut self.em.exprs;
         let others = (0..source.shape.rank()).filter(|&other| other != axis);
@@ -245,7 +245,7 @@ impl<'a> Walker<'a> {
         let along = exprs.binary_int(Binary::And, along, i64::from(source.shape.dim(axis)) - 1);
         let along = exprs.binary_int(Binary::Shl, along, source.shape.axis_bits(axis).start.into());
         let index = exprs.binary(Binary::Add, others, along);
-        let picked = self.em.element(buffer, source.elem, index);
+        let picked = self.em.element(array.buffer(), source.elem, index);
         let picked = self.em.exprs.read(picked);
         self.bind(inst.results[0], picked);
     }

@@ -4,8 +4,9 @@
 use oarlock_ir::Value;
 
 use super::Walker;
+use crate::bits::Bits;
 use crate::expr::{Access, Expr, Exprs, Place};
-use crate::nest::Nest;
+use crate::nest::{Nest, TINY_TILE};
 
 /// A nest that grows past this runs out of registers, and its code is repeated in each version of its loop.
 const MOST_TASKS: usize = 6;
@@ -49,6 +50,7 @@ impl Walker<'_> {
             joined.map_roots(|root| exprs.replace(root, &self.queue.forwarded));
             if can_join(exprs, waiting, &joined) {
                 waiting.reduced |= joined.reduced;
+                waiting.extent = waiting.extent.filter(|&extent| Some(extent) == joined.extent);
                 waiting.stores.extend(joined.stores.clone());
                 waiting.reductions.extend(joined.reductions.clone());
                 return joined;
@@ -76,6 +78,11 @@ impl Walker<'_> {
 
     /// Follows a recipe now, and returns one that only reads the result.
     pub(super) fn keep(&mut self, recipe: Expr) -> Expr {
+        self.keep_within(recipe, None)
+    }
+
+    /// The same, as far as [`Nest::extent`].
+    pub(super) fn keep_within(&mut self, recipe: Expr, extent: Option<(Bits, Value)>) -> Expr {
         let (bits, elem) = (self.em.exprs[recipe].bits, self.em.exprs[recipe].elem);
         if bits == 0 {
             let value = self.compute(recipe);
@@ -83,10 +90,13 @@ impl Walker<'_> {
         }
         let below_natural = self.em.exprs.natural_bit(recipe).saturating_sub(1);
         let array = self.em.array(elem, &[bits & !below_natural, bits & below_natural]);
+        // A load cannot take its value from a masked store that is still under way, which a tiny tile would wait for.
+        let is_tiny = crate::bits::size(bits) <= TINY_TILE * self.em.lanes_of(oarlock_ir::Elem::I32);
         let exprs = &mut self.em.exprs;
-        let (mask, padding) = uniform_padding(exprs, recipe).unwrap_or((array.mask, exprs.int(elem, 0)));
+        let (mask, padding) =
+            uniform_padding(exprs, recipe).filter(|_| !is_tiny).unwrap_or((array.mask, exprs.int(elem, 0)));
         let kept = exprs.load(array.place, array.pointer, mask, padding);
-        let nest = Nest::store(exprs, Access { mask, ..array }, recipe);
+        let nest = Nest { extent, ..Nest::store(exprs, Access { mask, ..array }, recipe) };
         let queued = self.enqueue(nest).stores[0].value;
         let value = self.em.exprs.cast(oarlock_ir::Cast::Trunc, queued, elem);
         self.queue.forwarded.push((kept, value));

@@ -62,11 +62,10 @@ impl<'a> Walker<'a> {
         if kept != 0 {
             to.extend(inst.results.iter().map(|&result| self.em.array(self.kernel.ty(result).elem, &[kept])));
         }
-        self.enqueue(Nest::reduction(
-            &self.em.exprs,
-            reduced,
-            Reduction { inputs, combiner, to: to.clone(), onto: false },
-        ));
+        let nest =
+            Nest::reduction(&self.em.exprs, reduced, Reduction { inputs, combiner, to: to.clone(), onto: false });
+        let extent = self.needed_rows(&inst.operands).filter(|(rows, _)| rows & reduced == 0);
+        self.enqueue(Nest { extent, ..nest });
         if kept == 0 {
             self.queue.awaited.extend(&inst.results);
             return None;

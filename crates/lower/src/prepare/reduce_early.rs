@@ -1,0 +1,107 @@
+//! Where a loop only accumulates into a tile that is then reduced in the same way along its rows, reduces each
+//! turn's term instead. The carried tile and its padding are then never stored.
+//!
+//! A float sum takes another order, as any reduction may. No chain of additions gets longer.
+
+use oarlock_ir::{Binary, Elem, Function, Inst, Op, Pointwise, Rewriter, TileOp, Type, Value, rewrite};
+use rustc_hash::FxHashMap;
+
+use crate::combiner::Neutral;
+
+/// Folding the lanes of a shorter row in every turn would cost more than it saves.
+const SHORTEST_ROW: u32 = 128;
+
+/// `carried = op(carried, term)`, perhaps only where a mask holds, and the reduction that follows the loop.
+#[derive(Clone, Copy)]
+struct Sum<'a> {
+    op: Binary,
+    term: Value,
+    mask: Option<Value>,
+    reduce: &'a Inst,
+}
+
+pub fn run(kernel: &Function) -> Function {
+    let sums = find(kernel);
+    rewrite(kernel, &|rewriter, inst, operands| match inst.op {
+        Op::For => Some(rewrite_loop(rewriter, inst, operands, &sums)),
+        Op::Tile(TileOp::Reduce { .. }) if sums.contains_key(&inst.operands[0]) => Some(operands.to_vec()),
+        _ => None,
+    })
+}
+
+/// The results of loops that are such sums.
+fn find(kernel: &Function) -> FxHashMap<Value, Sum<'_>> {
+    let (definitions, mut users) = (kernel.definitions(), vec![vec![]; kernel.types.len()]);
+    kernel.body.walk(&mut |inst| {
+        let yields = inst.regions.iter().flat_map(|region| &region.yields);
+        inst.operands.iter().chain(yields).for_each(|value| users[value.index()].push(inst));
+    });
+    let only_use = |value: Value, op: Pointwise| {
+        definitions[value.index()]
+            .filter(|inst| inst.op == Op::Map(op) && users[value.index()].len() == 1)
+            .map(|inst| &inst.operands[..])
+    };
+    let sum_of = |carried: Value, next: Value, result: Value| {
+        let [reduce] = users[result.index()][..] else { return None };
+        let op = plain_reduction(kernel, reduce)?;
+        let (mask, combined) = match only_use(next, Pointwise::Select) {
+            Some(&[mask, combined, otherwise]) if otherwise == carried => (Some(mask), combined),
+            _ => (None, next),
+        };
+        let term = match *only_use(combined, Pointwise::Binary(op))? {
+            [sum, term] | [term, sum] if sum == carried => term,
+            _ => return None,
+        };
+        (users[carried.index()].len() == 1 + usize::from(mask.is_some()))
+            .then_some((result, Sum { op, term, mask, reduce }))
+    };
+    let mut sums = FxHashMap::default();
+    kernel.body.walk(&mut |inst| {
+        if let (Op::For, [body]) = (&inst.op, &inst.regions[..]) {
+            let slots = body.args[1..].iter().zip(&body.yields).zip(&inst.results);
+            sums.extend(slots.filter_map(|((&carried, &next), &result)| sum_of(carried, next, result)));
+        }
+    });
+    sums
+}
+
+/// The operation of a reduction of one tile along its long last axis.
+fn plain_reduction(kernel: &Function, inst: &Inst) -> Option<Binary> {
+    let (Op::Tile(TileOp::Reduce { axis }), &[tile], [combiner]) = (&inst.op, &inst.operands[..], &inst.regions[..])
+    else {
+        return None;
+    };
+    let [Inst { op: Op::Map(Pointwise::Binary(op)), operands, results, .. }] = &combiner.insts[..] else { return None };
+    let Type { elem, shape } = kernel.ty(tile);
+    let suits = usize::from(*axis) + 1 == shape.rank() && shape.dim((*axis).into()) >= SHORTEST_ROW;
+    // Narrow floats and products would round or overflow too differently.
+    let may_reorder = (elem.is_int() || elem >= Elem::F32) && *op != Binary::FMul && Neutral::of(*op).is_some();
+    (suits && may_reorder && *operands == combiner.args && *results == combiner.yields).then_some(*op)
+}
+
+fn rewrite_loop(rewriter: &mut Rewriter, inst: &Inst, operands: &[Value], sums: &FxHashMap<Value, Sum>) -> Vec<Value> {
+    let (body, mut operands) = (&inst.regions[0], operands.to_vec());
+    let slots = || inst.results.iter().enumerate().filter_map(|(slot, result)| Some((slot, *sums.get(result)?)));
+    let tiles = operands[3..].to_vec();
+    for (slot, sum) in slots() {
+        operands[3 + slot] = rewriter.copy(sum.reduce, &[tiles[slot]])[0];
+    }
+    let types = rewriter.b.types(&[&operands[..1], &operands[3..]].concat());
+    let args = rewriter.b.open(&types);
+    // The old updates are still copied, from the initial tiles, and then dropped as dead code.
+    let mut seen = args.clone();
+    slots().for_each(|(slot, _)| seen[1 + slot] = tiles[slot]);
+    let mut yields = rewriter.inline(body, &seen);
+    for (slot, Sum { op, term, mask, reduce }) in slots() {
+        let mut term = rewriter.get(term);
+        if let (Some(mask), Some(neutral)) = (mask, Neutral::of(op)) {
+            let (mask, ty) = (rewriter.get(mask), rewriter.b.ty(term));
+            let neutral = neutral.value(&mut rewriter.b, ty);
+            term = rewriter.b.select(mask, term, neutral);
+        }
+        let reduced = rewriter.copy(reduce, &[term])[0];
+        yields[slot] = rewriter.b.binary(op, args[1 + slot], reduced);
+    }
+    let region = rewriter.b.close(yields);
+    rewriter.b.push(Op::For, &operands, &types[1..], vec![region])
+}
