@@ -92,6 +92,7 @@ def main() -> None:
     )
     print(f"Triton kernels ({driver.get_current_target().arch}, {threads} threads): {median_ms(with_triton):.2f} ms")
     print(f"paddle.nn.functional.group_norm (Paddle's default threads): {median_ms(with_paddle):.2f} ms")
+    print(f"For scale, x.clone(), which pays the same page faults for a new output: {median_ms(x.clone):.2f} ms")
 
 
 if __name__ == "__main__":
