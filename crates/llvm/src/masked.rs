@@ -51,6 +51,11 @@ impl Writer {
             });
         }
         if native {
+            if let Some(mask) = self.register_mask(mask, ty.elem) {
+                let other = self.widen(other, mask.ty.lanes());
+                let loaded = self.masked_load(pointer, &mask, &other);
+                return self.slice(&loaded, 0, ty.lanes());
+            }
             return self.intrinsic(ty, "masked.load", [aligned(pointer), mask.to_string(), other.to_string()]);
         }
         let all = self.all(mask);
@@ -79,6 +84,8 @@ impl Writer {
                 self.store(&address, &run);
             }
         } else if self.has_masked_access(ty) {
+            let mask = self.register_mask(mask, ty.elem).unwrap_or_else(|| mask.clone());
+            let value = self.widen(value, mask.ty.lanes());
             self.line(format!("call void @llvm.masked.store({value}, {}, {mask})", aligned(pointer)));
         } else {
             let all = self.all(mask);
@@ -93,6 +100,20 @@ impl Writer {
                 vec![]
             });
         }
+    }
+
+    /// Pads the mask of an access narrower than a register with lanes that are off. LLVM would do so itself, but for
+    /// AVX-512 it sometimes leaves stale bits there, so the padding is hidden from it in a general register.
+    fn register_mask(&mut self, mask: &Val, elem: Elem) -> Option<Val> {
+        let (lanes, padded) = (mask.ty.lanes(), 16 / elem.bytes());
+        if !self.machine.is_avx512() || lanes >= padded || mask.known.is_some() {
+            return None;
+        }
+        let bits = self.define(Elem::I32, format_args!("bitcast {mask} to i{lanes}"));
+        let word = self.define(Elem::I32, format_args!("zext i{lanes} {} to i32", bits.name));
+        let hidden = self.define(Elem::I32, format_args!("call i32 asm \"\", \"=r,0\"({word}) nounwind memory(none)"));
+        let all = self.define(Type::vector(Elem::I1, 32), format_args!("bitcast {hidden} to <32 x i1>"));
+        Some(self.slice(&all, 0, padded))
     }
 
     fn all(&mut self, mask: &Val) -> Val {
