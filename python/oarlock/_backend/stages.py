@@ -17,7 +17,7 @@ def check_language(language: Any) -> None:
 
 
 def simplify(module: Any) -> Any:
-    """Runs the stock passes that leave fewer kinds of op. Loops stay rolled, so that code size stays small."""
+    """Runs the stock passes that leave fewer kinds of op."""
     manager = ir.pass_manager(module.context)
     manager.enable_debug()
     passes.common.add_inliner(manager)
@@ -28,6 +28,9 @@ def simplify(module: Any) -> Any:
     passes.ttir.add_combine(manager)
     passes.common.add_cse(manager)
     passes.common.add_symbol_dce(manager)
+    # Unrolling that the kernel asks for is done, unless it would keep us from merging the turns of a dot's loop.
+    if "tt.dot" not in module.str_nodebug():
+        passes.ttir.add_loop_unroll(manager)
     manager.run(module, "simplify")
     return module
 

@@ -106,6 +106,9 @@ impl Nest {
     }
 }
 
+/// Takes and returns the carried values.
+type LoopBody<'a> = dyn FnMut(&mut Emitter, &Point, Vec<Value>) -> Vec<Value> + 'a;
+
 impl Emitter {
     /// Returns the results of the reductions to scalars.
     pub fn nest(&mut self, mut nest: Nest) -> Vec<Value> {
@@ -151,7 +154,7 @@ impl Emitter {
         extent: Option<(Bits, Value)>,
         point: &Point,
         carried: Vec<Value>,
-        body: &mut dyn FnMut(&mut Emitter, &Point, Vec<Value>) -> Vec<Value>,
+        body: &mut LoopBody,
     ) -> Vec<Value> {
         let Some((&set, inner)) = sets.split_first() else { return body(self, point, carried) };
         let mut bounds = self.up_to(bits::size(set), 1);
