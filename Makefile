@@ -1,13 +1,14 @@
 # Everything installs into .venv and target/; nothing needs root.
 PYTHON ?= python3
 PROFILE ?= dev
+FUZZ_SECONDS ?= 600
 
 USER_PATH := $(PATH)
 export VIRTUAL_ENV := $(CURDIR)/.venv
 # The build finds LLVM through the environment's llvm-config.
 export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 
-.PHONY: develop demo lint test wheel test-integration bench
+.PHONY: develop demo lint test wheel test-integration bench fuzz
 .NOTPARALLEL:
 
 .venv/bin/uv:
@@ -28,7 +29,9 @@ demo: .venv/demo.installed
 	python examples/group_norm/group_norm.py
 
 lint: .venv/build.installed .venv/test.installed
+	(cargo fmt --version && cargo clippy --version) >/dev/null || rustup component add rustfmt clippy
 	cargo fmt --all --check
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	ruff format --check
 	ruff check
@@ -51,3 +54,11 @@ bench: .venv/test.installed
 	$(MAKE) develop PROFILE=release
 	python bench/report.py
 	python bench/overheads.py
+
+.venv/bin/cargo-fuzz: | .venv/bin/uv
+	cargo install --locked --root .venv cargo-fuzz
+
+# Without a sanitizer it builds on stable Rust.
+fuzz: .venv/bin/cargo-fuzz
+	mkdir -p fuzz/corpus
+	cargo fuzz run -s none read fuzz/corpus fuzz/seeds -- -max_total_time=$(FUZZ_SECONDS) -timeout=10
