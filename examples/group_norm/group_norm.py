@@ -1,10 +1,12 @@
 """Group norm as two Triton kernels, written as for a GPU and run on Paddle's CPU tensors."""
 
+import ctypes
 import statistics
 import time
 from collections.abc import Callable
 
 import numpy as np
+import oarlock
 import paddle
 import triton
 import triton.language as tl
@@ -72,6 +74,14 @@ def median_ms(run: Callable[[], object]) -> float:
     return statistics.median(times) * 1e3
 
 
+def keep_freed_memory() -> None:
+    """By default glibc hands a freed tensor this large back to the system."""
+    trim_threshold, most_mappings = -1, -4
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(most_mappings, 0)
+    mallopt(trim_threshold, 1 << 30)
+
+
 def main() -> None:
     paddle.set_device("cpu")
     paddle.seed(0)
@@ -85,14 +95,25 @@ def main() -> None:
 
     got, want = with_triton().numpy(), with_paddle().numpy()
     np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4)
-    driver = triton.runtime.driver.active
-    threads = driver.utils.get_device_properties(0)["multiprocessor_count"]
     print(
         f"Group norm of {list(x.shape)} in 32 groups matches Paddle's; largest difference {abs(got - want).max():.1e}"
     )
-    print(f"Triton kernels ({driver.get_current_target().arch}, {threads} threads): {median_ms(with_triton):.2f} ms")
-    print(f"paddle.nn.functional.group_norm (Paddle's default threads): {median_ms(with_paddle):.2f} ms")
-    print(f"For scale, x.clone(), which pays the same page faults for a new output: {median_ms(x.clone):.2f} ms")
+    threads, level = oarlock.get_num_threads(), triton.runtime.driver.active.get_current_target().arch
+
+    def measure() -> dict[str, float]:
+        times = {"paddle.nn.functional.group_norm": median_ms(with_paddle)}
+        for count in sorted({1, threads}):
+            oarlock.set_num_threads(count)
+            times[f"Triton kernels, {level}, {count} thread{'s' * (count > 1)}"] = median_ms(with_triton)
+        return times
+
+    fresh = measure()
+    keep_freed_memory()
+    reused = measure()
+    print(f"\n{'Median of 20 calls, each making its output in':46}{'new pages':>12}{'reused pages':>15}")
+    for name in fresh:
+        print(f"{name:46}{fresh[name]:9.1f} ms{reused[name]:12.1f} ms")
+    print("\nNew pages cost both sides the same page faults. A caching allocator, as on a GPU, reuses them.")
 
 
 if __name__ == "__main__":
