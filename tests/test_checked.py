@@ -2,6 +2,7 @@
 
 import numpy as np
 import oarlock
+import paddle
 import pytest
 import torch
 import triton
@@ -51,6 +52,29 @@ def test_a_view_may_reach_all_of_its_storage_and_no_further(zeros):
     assert (whole == 7).all()
     message = message_of(lambda: fill_tile[(1, 1)](whole[40:42], -41, 16, 4, 16))
     assert message.endswith("offset -41, but its storage has offsets -40 to 23")
+
+
+def test_a_paddle_view_may_reach_all_of_its_storage_and_no_further():
+    whole = paddle.zeros([4096])
+    fill_tile[(1, 1)](whole[40:42], -40, 16, 4, 16)
+    assert (whole[:64] == 7).all()
+    for first, offset in (-41, -41), (4000, 4056):
+        message = message_of(lambda first=first: fill_tile[(1, 1)](whole[40:42], first, 16, 4, 16))
+        assert message.endswith(f"offset {offset}, but its storage has offsets -40 to 4055")
+
+
+def test_tuning_checks_every_config_and_keeps_no_timings(cache_dir, monkeypatch):
+    def launch(size):
+        configs = [triton.Config({"BLOCK": block}) for block in (16, 64)]
+        tuned = triton.autotune(configs, [], do_bench=lambda call, quantiles: [call(), 1][1])(shift)
+        tuned[(1,)](np.zeros(64)[:16], np.zeros(size)[:16])
+
+    launch(64)
+    assert not list(cache_dir.rglob("tuning.bin"))
+    monkeypatch.setenv("OARLOCK_CHECK", "0")
+    launch(64)
+    monkeypatch.setenv("OARLOCK_CHECK", "1")
+    assert "write to argument target" in message_of(lambda: launch(16))
 
 
 def test_an_empty_tensor_has_no_element_to_reach():

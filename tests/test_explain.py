@@ -68,6 +68,54 @@ def test_a_guard_is_listed_when_it_fails_and_stages_are_dumped(explain, tmp_path
     assert "oarlock_run:" in stages[".s"]
 
 
+TUNED = """\
+import os
+import numpy as np
+import triton
+import triton.language as tl
+
+os.chdir("/")
+timings = [1, 2]
+
+@triton.autotune([triton.Config({"GATHER": g}) for g in (False, True)], [], do_bench=lambda call, quantiles: [
+    call(), timings.pop(0)][1])
+@triton.jit
+def copy(x, out, GATHER: tl.constexpr):
+    i = tl.arange(0, 64)
+    tl.store(out + i, tl.load(x + (tl.load(x + i) if GATHER else i)))
+
+copy[(1,)](np.zeros(64, np.int32), np.zeros(64, np.int32))
+raise KeyError("the script's own")
+"""
+
+
+def test_only_the_chosen_config_is_listed_and_an_exception_passes(explain, tmp_path, cache_dir):
+    (tmp_path / "tuned.py").write_text(TUNED)
+    result = explain("tuned.py")
+    assert result.stdout.strip() == "copy: all on the fast path"
+    assert result.returncode == 1 and result.stderr.endswith('KeyError: "the script\'s own"\n')
+
+
+COMPILED = """\
+import torch, torch._inductor.config as config
+config.cpu_backend, config.compile_threads = "triton", 1
+torch.compile(lambda x, picks: x[picks] + 1)(torch.ones(99), torch.arange(64))
+"""
+
+
+def test_inductors_kernels_are_listed_with_their_lines(explain, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
+    (tmp_path / "torch.py").unlink()
+    (tmp_path / "compiled.py").write_text(COMPILED)
+    name, line, problem, _ = explain("compiled.py").stdout.strip().splitlines()
+    assert name.startswith("triton_poi_fused") and "tl.load(" in line and "gather" in problem
+
+
+def test_checked_mode_is_refused(explain, monkeypatch):
+    monkeypatch.setenv("OARLOCK_CHECK", "1")
+    assert "unset OARLOCK_CHECK" in explain("job.py", "1").stderr
+
+
 def test_a_missing_script_is_named(explain):
     result = explain("nothing.py")
     assert result.returncode == 2

@@ -83,6 +83,18 @@ def test_trial_runs_leave_no_trace(make):
     assert (x.tolist(), total.tolist()) == ([0, 2, 3, 4], [9, 2, 3, 4])
 
 
+@pytest.mark.parametrize("make", [np.array, torch.tensor, paddle.to_tensor], ids=["numpy", "torch", "paddle"])
+def test_tensors_without_axes_are_reset_and_restored(make):
+    @triton.autotune(CONFIGS, key=[], reset_to_zero=["total"], restore_value=["x"])
+    @triton.jit
+    def kernel(x, total, BLOCK: tl.constexpr):
+        tl.atomic_add(total, tl.atomic_add(x, 1))
+
+    x, total = make(np.array(5, np.float32)), make(np.array(9, np.float32))
+    kernel[(1,)](x, total)
+    assert (x.item(), total.item()) == (6, 5)
+
+
 def test_a_config_that_does_not_compile_is_passed_over():
     @triton.autotune(CONFIGS, key=["LIMIT"])
     @triton.jit

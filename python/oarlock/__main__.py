@@ -1,6 +1,7 @@
 """The `oarlock` command."""
 
 import argparse
+import os
 from pathlib import Path
 
 
@@ -15,6 +16,8 @@ def _main() -> None:
     args = parser.parse_args()
     if not args.script.is_file():
         command.error(f"there is no file {args.script}")
+    if os.environ.get("OARLOCK_CHECK", "").strip() not in ("", "0"):
+        command.error("checked mode runs other code than usual; unset OARLOCK_CHECK")
     if args.dump:
         # The script may change the working directory.
         args.dump = args.dump.resolve()

@@ -26,9 +26,10 @@ def explain(script: Path, arguments: list[str], dump: Path | None) -> None:
     sys.argv = [str(script), *arguments]
     sys.path.insert(0, str(script.resolve().parent))
     try:
-        runpy.run_path(str(script), run_name="__main__")
+        runpy.run_path(str(script.absolute()), run_name="__main__")
     finally:
-        _report(list(dict.fromkeys(launched)), dump)
+        # The tuner's trial runs are not watched.
+        _report([recipe for recipe in dict.fromkeys(launched) if recipe.watch != "nothing"], dump)
 
 
 def _report(recipes: list[binary.Recipe], dump: Path | None) -> None:

@@ -75,6 +75,17 @@ mod _native {
         crate::watch::GUARDS.store(true, std::sync::atomic::Ordering::Relaxed);
     }
 
+    /// Returns what this thread had set before.
+    #[pyfunction]
+    fn set_tuning(tuning: bool) -> bool {
+        crate::watch::TUNING.replace(tuning)
+    }
+
+    #[pyfunction]
+    fn is_checked() -> PyResult<bool> {
+        Ok(matches!(crate::watch::chosen()?, Watch::Bounds | Watch::BoundsAndRaces))
+    }
+
     /// Each has the kernel's name, the file and the line.
     #[pyfunction]
     fn failed_guards() -> Vec<(String, String, u32)> {

@@ -76,6 +76,7 @@ class _Search:
         tuner = self.tuner
         _use_portable_hooks(tuner)
         tuner.nargs = dict(zip(tuner.arg_names, self.args, strict=False))
+        was_tuning = _native.set_tuning(True)
         try:
             configs = list(tuner.prune_configs(self.kwargs))
             # A warm-up only compiles, and its tensors may have no memory.
@@ -84,6 +85,7 @@ class _Search:
             return tuner.cache.setdefault(self.key, configs[0] if len(configs) == 1 else self._fastest(configs))
         finally:
             tuner.nargs = None
+            _native.set_tuning(was_tuning)
 
     def _fastest(self, configs: list[Any]) -> Any:
         tuner, start = self.tuner, time.perf_counter()
@@ -113,6 +115,9 @@ class _Search:
     def _disk_entry(self, configs: list[Any]) -> cache.Entry | None:
         # Triton's own default is off, so only the variable tells a wish from silence.
         if "TRITON_CACHE_AUTOTUNING" in os.environ and not self.tuner.cache_results:
+            return None
+        # Checked timings would mislead other runs, and a stored result would leave the other configs unchecked.
+        if _native.is_checked():
             return None
         # A kernel's own key is often too coarse to outlive the process.
         problem = [
@@ -201,4 +206,6 @@ def _copy(tensor: Any) -> Any:
 
 def _overwrite(tensor: Any, value: Any) -> None:
     # Detached, because a kernel's own writes are not autograd's business either.
-    (tensor if is_instance(tensor, "numpy", "ndarray") else tensor.detach())[...] = value
+    view = tensor if is_instance(tensor, "numpy", "ndarray") else tensor.detach()
+    # Paddle cannot assign to a tensor with no axes.
+    (view if view.ndim else view[None])[...] = value
