@@ -92,9 +92,30 @@ def test_paddle_numel_is_a_count(size):
     assert out.tolist() == [2] * size + [0] * (20 - size)
 
 
-def test_paddle_numel_is_never_a_pointer():
-    with pytest.raises(triton.CompilationError):
-        store_scalar[(1,)](paddle.ones([3]).numel(), 5)
+def test_storing_to_a_paddle_count_says_how_to_pass_a_pointer():
+    total = paddle.zeros([], "int64")
+    with pytest.raises(triton.CompilationError, match=r"tensor out has no axes.*pass triton\.reinterpret"):
+        store_scalar[(1,)](total, 5)
+    store_scalar[(1,)](triton.reinterpret(total, tl.int64), 5)
+    assert total.item() == 5
+
+
+def test_a_divided_paddle_count_is_never_a_silent_pointer():
+    @triton.jit
+    def last_of(out, sizes):
+        tl.store(out, sizes[1] - 1)
+
+    a, out = paddle.ones([8]), np.zeros(1, np.int64)
+    half = a.numel() // 2
+    with pytest.raises(triton.CompilationError, match=r"tensor n has one axis.*pass \.item\(\)"):
+        add[(1,)](a, a, a, half, 4)
+    with pytest.raises(TypeError, match=r"argument value of store_scalar: .*pass \.item\(\)"):
+        store_scalar[(1,)](out, half)
+    with pytest.raises(TypeError, match=r"argument sizes\[1\] of last_of"):
+        last_of[(1,)](out, (7, half))
+    pointer = triton.reinterpret(half, tl.int64)
+    store_scalar[(1,)](out, pointer)
+    assert out.item() == pointer.data_ptr()
 
 
 @pytest.mark.parametrize("value", [True, -7, 2**40, np.int64(1), np.uint8(200), np.float32(0.25), 1.5])

@@ -22,6 +22,16 @@ def test_a_warm_cache_is_only_read(cache_dir, compiles):
     assert [path.stat().st_ino for path in files(cache_dir)] == before
 
 
+def test_storing_only_binaries_stores_ours(cache_dir, compiles, monkeypatch):
+    monkeypatch.setenv("TRITON_STORE_BINARY_ONLY", "1")
+    for _ in range(2):
+        check_add(kernel=fresh(add))
+    assert len(compiles) == 1 and not list(cache_dir.rglob("*.ttir"))
+    (kept,) = cache_dir.rglob("*.oarlock")
+    kept.write_bytes(DAMAGE["flipped"](kept.read_bytes()))
+    check_add(kernel=fresh(add))
+
+
 def test_gpu_options_share_a_binary_and_ours_do_not(cache_dir, compiles):
     kernel = fresh(add)
     first = check_add(kernel=kernel, num_warps=2, num_stages=1, enable_fp_fusion=True)

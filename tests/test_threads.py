@@ -54,6 +54,35 @@ def test_a_launch_releases_the_gil():
     assert flags[2] == 1
 
 
+def test_ctrl_c_is_raised_once_the_launch_has_ended(script):
+    script("""
+        import os, signal, threading, time, numpy as np, triton, triton.language as tl
+
+        @triton.jit
+        def wait(flags):
+            tl.atomic_xchg(flags, 1)
+            while tl.atomic_add(flags + 1, 0) == 0:
+                pass
+            tl.store(flags + 2, 1)
+
+        def interrupt():
+            while not flags[0]:
+                time.sleep(0.001)
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(0.05)
+            flags[1] = 1
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        flags = np.zeros(3, np.int32)
+        threading.Thread(target=interrupt, daemon=True).start()
+        try:
+            wait[(1,)](flags)
+        except KeyboardInterrupt:
+            raise SystemExit(not flags[2])
+        raise SystemExit("the interrupt was lost")
+    """)
+
+
 def test_python_threads_compile_and_launch_at_once(cache_dir, two_threads):
     kernel = fresh(add)
     with ThreadPoolExecutor(4) as pool:

@@ -13,6 +13,7 @@ from triton.runtime.cache import get_cache_manager
 from .compiler import CpuBackend
 
 _CHECKSUM_FILE = "oarlock.sha256"
+_KEPT_BINARY = f"kept.{CpuBackend.binary_ext}"
 
 
 def _digest(data: bytes) -> bytes:
@@ -46,6 +47,12 @@ class Entry:
         self._manager.put(_digest(self._key + data) + data, self._name)
 
 
+def keep_binary(kernel_hash: str, binary: bytes) -> None:
+    """Told to store only binaries, Triton drops all but a GPU's. `put_group` adds this one to the kernel's files."""
+    if knobs.compilation.store_binary_only:
+        get_cache_manager(kernel_hash).put(binary, _KEPT_BINARY)
+
+
 class CheckedManager:
     """Wraps the manager of one kernel's group of files. Groups of other backends pass through."""
 
@@ -56,6 +63,8 @@ class CheckedManager:
         return getattr(self._manager, name)
 
     def put_group(self, filename: str, group: dict[str, str]) -> Any:
+        if knobs.compilation.store_binary_only and (kept := self._manager.get_file(_KEPT_BINARY)):
+            group[_KEPT_BINARY] = kept
         if _has_our_binary(group):
             self._manager.put(_group_checksum(group), _CHECKSUM_FILE)
         return self._manager.put_group(filename, group)

@@ -9,12 +9,15 @@ from typing import Any
 @functools.cache
 def extend_compiler() -> None:
     """Lets launches take NumPy arrays and Paddle counts, and checks cache entries before Triton reads them."""
-    from . import arguments, cache
+    from triton.compiler.errors import CompilationError
+
+    from . import arguments, cache, counts
 
     # `triton.runtime.jit` and others are shadowed by functions of the same name.
     jit: Any = importlib.import_module("triton.runtime.jit")
     compiler: Any = importlib.import_module("triton.compiler.compiler")
     stock_binder, stock_manager = jit.create_function_from_signature, compiler.get_cache_manager
+    stock_compile = jit.JITFunction._do_compile
 
     def create_binder(signature: Any, params: Any, backend: Any) -> Any:
         binder = stock_binder(signature, params, backend)
@@ -22,6 +25,17 @@ def extend_compiler() -> None:
             binder.__globals__["specialize_impl"] = arguments.specialize
         return binder
 
+    def compile_with_advice(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return stock_compile(*args, **kwargs)
+        except CompilationError as error:
+            # Only the caller has the arguments, and wrapping it instead would slow every launch.
+            launch = sys._getframe(1).f_locals
+            if launch.get("device") == "cpu":
+                error.message += counts.advice(launch.get("bound_args", {}))
+            raise
+
+    jit.JITFunction._do_compile = compile_with_advice
     jit.create_function_from_signature = create_binder
     compiler.get_cache_manager = lambda key: cache.CheckedManager(stock_manager(key))
 

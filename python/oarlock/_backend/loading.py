@@ -3,10 +3,11 @@
 import hashlib
 import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from .. import _native
-from . import binary
+from . import binary, counts
 from .version import TRITON
 
 _loaded: weakref.WeakValueDictionary[bytes, _native.Kernel] = weakref.WeakValueDictionary()
@@ -34,7 +35,7 @@ def get_device_properties(device: object = None) -> dict[str, int]:
     }
 
 
-def make_launcher(source: Any, metadata: Any) -> _native.Launcher:
+def make_launcher(source: Any, metadata: Any) -> Callable[..., None]:
     constants = getattr(source, "constants", {})
 
     def slot(path: tuple[int, ...], ty: Any) -> "_native._Slot":
@@ -49,4 +50,7 @@ def make_launcher(source: Any, metadata: Any) -> _native.Launcher:
     # A kernel read from an IR file has numbers for names.
     position = source.fn.arg_names.index if hasattr(source, "fn") else int
     slots = [(str(name), slot((position(name),), ty)) for name, ty in source.signature.items()]
-    return _native.Launcher(slots, bool(metadata.launch_cooperative_grid))
+    launcher = _native.Launcher(slots, bool(metadata.launch_cooperative_grid))
+    if metadata.takes_int64_address:
+        return counts.refusing_counts(launcher, metadata.name, [name for name, _ in slots])
+    return launcher

@@ -1,12 +1,13 @@
 """The steps from the frontend's TTIR to our binary."""
 
+import re
 from typing import Any
 
 import triton
 from triton._C.libtriton import ir, passes
 
 from .. import CompileError
-from . import binary
+from . import binary, cache, counts
 from .options import Options
 from .version import NEWEST_KNOWN_TRITON, TRITON
 
@@ -39,13 +40,29 @@ def make_binary(module: Any, metadata: dict[str, Any], options: Options) -> byte
     metadata["name"] = module.get_entry_func_name()
     # Host code divides by this.
     metadata["shared"] = 1
+    ttir = _generic_form(module)
     try:
-        return binary.build(binary.Recipe(_generic_form(module), options.arch, options.enable_fp_fusion))
+        built = binary.build(binary.Recipe(ttir, options.arch, options.enable_fp_fusion))
     except CompileError as error:
-        if TRITON <= NEWEST_KNOWN_TRITON:
-            raise
-        known = ".".join(map(str, NEWEST_KNOWN_TRITON))
-        raise CompileError(f"{error} (this is Triton {triton.__version__}; Oarlock knows up to {known})") from None
+        raise CompileError(_at_source(str(error), ttir) + _versions()) from None
+    metadata["takes_int64_address"] = counts.takes_int64_address(ttir)
+    cache.keep_binary(metadata["hash"], built)
+    return built
+
+
+def _at_source(message: str, ttir: str) -> str:
+    """An error with no line of the user's gets the text's first location, which is the kernel's definition."""
+    place, _, problem = message.partition(": ")
+    first = re.search(r'loc\("([^"]*)":(\d+):', ttir)
+    return (
+        f"{first[1]}:{first[2]}: {problem}" if first and place.startswith(("<ttir>", "unknown location")) else message
+    )
+
+
+def _versions() -> str:
+    known = ".".join(map(str, NEWEST_KNOWN_TRITON))
+    is_newer = TRITON > NEWEST_KNOWN_TRITON
+    return f" (this is Triton {triton.__version__}; Oarlock knows up to {known})" if is_newer else ""
 
 
 def _generic_form(module: Any) -> str:
@@ -53,5 +70,5 @@ def _generic_form(module: Any) -> str:
     module.set_attr("force_generic", ir.builder(module.context).get_bool_attr(True))
     text: str = module.str()
     if '"builtin.module"' not in text:
-        raise CompileError("Triton did not print the kernel in MLIR's generic form")
+        raise CompileError("Triton did not print the kernel in MLIR's generic form" + _versions())
     return text
