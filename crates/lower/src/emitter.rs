@@ -1,7 +1,7 @@
 //! The state that all loop generators share.
 
 use oarlock_abi::{Helper, Level, Site, SiteKind};
-use oarlock_ir::{Binary, Builder, Cast, Compare, Elem, Loc, LoopOp, Value};
+use oarlock_ir::{Binary, Builder, Cast, Compare, Elem, Loc, LoopOp, Type, Value};
 use rustc_hash::FxHashSet;
 
 use crate::Options;
@@ -137,6 +137,14 @@ impl Emitter {
         let base = self.exprs.leaf(Node::Base(buffer), Elem::Ptr);
         let pointer = self.exprs.add_ptr(base, index, elem.bytes());
         Access { place: Place::Scratch(buffer), pointer, mask: self.exprs.truth(true), elem }
+    }
+
+    /// Loads a scalar or a contiguous vector from an array.
+    pub fn load_at(&mut self, array: Access, point: &Point, lanes: u32) -> Value {
+        let pointer = self.value_at(array.pointer, point);
+        let stored =
+            self.b.load(pointer, Type::vector(if array.elem == Elem::I1 { Elem::I8 } else { array.elem }, lanes));
+        self.b.cast(Cast::Trunc, stored, array.elem)
     }
 
     /// Stores a scalar or a contiguous vector into an array.

@@ -14,7 +14,7 @@ use crate::prefetch::LINE_BYTES;
 use crate::scratch::Buffer;
 
 /// More would slow the microkernel down.
-const MOST_PER_TURN: u32 = 4;
+const MOST_PER_TURN: u32 = 8;
 /// The pace has this many fractional bits.
 const FRACTION: u32 = 8;
 

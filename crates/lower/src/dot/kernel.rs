@@ -12,8 +12,8 @@ use crate::nest::{Axes, Point, Run, Step, Stride};
 
 /// More rows than this only add code.
 const MOST_ROWS: u32 = 16;
-/// The loop over the depth is unrolled until a turn has about this many multiplications.
-const PRODUCTS_PER_TURN: u32 = 48;
+/// How many words of depth a turn of the inner loop takes.
+pub const MOST_UNROLLED: u32 = 4;
 /// A recipe of up to this cost is followed as the sums are loaded.
 const CHEAP: u32 = 4;
 
@@ -47,7 +47,7 @@ pub struct Product<'a> {
     pub arithmetic: Arithmetic,
     pub scalars: Panel,
     pub vectors: Panel,
-    /// In words, and a multiple of `depth_step`.
+    /// In words, and a multiple of `depth_step`, which a turn of the inner loop takes.
     pub depth: Value,
     pub depth_step: u32,
     pub most_depth: u32,
@@ -88,30 +88,41 @@ impl Product<'_> {
             false => em.b.binary_int(Binary::URem, height, blocking.rows.into()),
         };
         let tall_end = em.b.binary(Binary::Sub, height, left_over);
-        let (batches, columns) =
-            (em.up_to(bits::size(self.axes[0]), 1), [zero, self.extents[1], em.count(blocking.columns())]);
         let [batch_count, most_rows, most_columns] = self.axes.map(bits::size);
         let tall_blocks = batch_count * (most_rows / blocking.rows) * (most_columns / blocking.columns());
-        let turns_per_block = self.most_depth / self.unroll(blocking);
+        let turns_per_block = self.most_depth / self.depth_step;
         let paces = self.ahead.iter().map(|(lines, wanted)| lines.pace(em, tall_blocks * turns_per_block, *wanted));
         let paces: Vec<Pace> = paces.collect();
+        // One panel of columns, from the top down. Counts the turns of the inner loop, which set the pace.
+        let panel = |em: &mut Emitter, blocking: Blocking, batch: Value, x: Value, turn: &[Value]| {
+            let excess = self.excess(em, blocking, batch, x);
+            let (tall, short) = ([zero, tall_end, em.count(blocking.rows)], [tall_end, height, em.count(fewest)]);
+            let turn = em.repeat(tall, turn, |em, y, turn| {
+                let is_needed = self.is_needed(em, y, blocking.rows, x);
+                let block = Block { blocking, initial, corner: [batch, y, x], excess: &excess };
+                em.when(is_needed, |em| self.block(em, block, &paces, turn[0]));
+                vec![em.b.binary_int(Binary::Add, turn[0], turns_per_block.into())]
+            });
+            em.repeat(short, &[], |em, y, _| {
+                let blocking = Blocking { rows: blocking.fewest_rows, ..blocking };
+                self.block(em, Block { blocking, initial, corner: [batch, y, x], excess: &excess }, &[], zero);
+                vec![]
+            });
+            turn
+        };
+
+        // Half a panel takes what is left, if that still has enough sums to hide their latency.
+        let narrow = Blocking { vectors: blocking.vectors / if blocking.vectors >= 4 { 2 } else { 1 }, ..blocking };
+        let width = em.b.binary_int(Binary::Add, self.extents[1], i64::from(narrow.columns()) - 1);
+        let wide_end = em.b.binary_int(Binary::And, width, -i64::from(blocking.columns()));
+        let has_rest = match narrow.vectors < blocking.vectors {
+            true => em.b.compare(Compare::SLt, wide_end, self.extents[1]),
+            false => em.b.int(Elem::I1, 0),
+        };
+        let (batches, columns) = (em.up_to(batch_count, 1), [zero, wide_end, em.count(blocking.columns())]);
         em.repeat(batches, &[zero], |em, batch, turn| {
-            em.repeat(columns, turn, |em, x, turn| {
-                let excess = self.excess(em, blocking, batch, x);
-                let (tall, short) = ([zero, tall_end, em.count(blocking.rows)], [tall_end, height, em.count(fewest)]);
-                let turn = em.repeat(tall, turn, |em, y, turn| {
-                    let is_needed = self.is_needed(em, y, blocking.rows, x);
-                    let block = Block { blocking, initial, corner: [batch, y, x], excess: &excess };
-                    em.when(is_needed, |em| self.block(em, block, &paces, turn[0]));
-                    vec![em.b.binary_int(Binary::Add, turn[0], turns_per_block.into())]
-                });
-                em.repeat(short, &[], |em, y, _| {
-                    let blocking = Blocking { rows: blocking.fewest_rows, ..blocking };
-                    self.block(em, Block { blocking, initial, corner: [batch, y, x], excess: &excess }, &[], zero);
-                    vec![]
-                });
-                turn
-            })
+            let turn = em.repeat(columns, turn, |em, x, turn| panel(em, blocking, batch, x, turn));
+            em.branch(has_rest, |em, rest| if rest { panel(em, narrow, batch, wide_end, &turn) } else { turn.clone() })
         });
     }
 
@@ -128,10 +139,6 @@ impl Product<'_> {
         };
         let each: Vec<Value> = self.slanted.iter().map(reaches).collect();
         em.all(each)
-    }
-
-    fn unroll(&self, blocking: Blocking) -> u32 {
-        (1 << (PRODUCTS_PER_TURN / (blocking.rows * blocking.vectors)).clamp(1, 4).ilog2()).min(self.depth_step)
     }
 
     /// Whether the initial sums are a little arithmetic on scratch that is laid out as the sums are.
@@ -184,7 +191,7 @@ impl Product<'_> {
         }
 
         let (scalars, columns) = (self.scalars.address(em, word, batch, y), self.vectors.address(em, word, batch, x));
-        let unroll = self.unroll(blocking);
+        let unroll = self.depth_step;
         let bounds = [em.count(0), self.depth, em.count(unroll)];
         let mut sums = em.repeat(bounds, &sums, |em, first, sums| {
             let turn = em.b.binary_int(Binary::UDiv, first, unroll.into());

@@ -13,18 +13,18 @@ use oarlock_abi::Level;
 use oarlock_ir::{Binary, Compare, Control, Elem, Native, Shape, Type, Value};
 
 use self::ahead::Lines;
-use self::kernel::{Blocking, Product};
+use self::kernel::{Blocking, MOST_UNROLLED, Product};
 use self::pack::Packer;
 use crate::bits::{self, Bits};
 use crate::emitter::Emitter;
 use crate::expr::{Access, Expr};
 
 /// The merged turns of a loop add up to about this many words of depth…
-const MERGED_DEPTH: u32 = 256;
+const MERGED_DEPTH: u32 = 128;
 /// …unless their panels would then take more than this, which is to stay in a core's second-level cache.
 const MERGED_BYTES: u32 = 256 << 10;
 /// Up to this many rows are multiplied without packing.
-const FEW_ROWS: i64 = 2;
+const FEW_ROWS: u32 = 2;
 
 /// A tile, and which bits of its index are which axis.
 #[derive(Clone, Copy)]
@@ -52,6 +52,18 @@ impl Operand {
     pub fn right(value: Expr, shape: Shape) -> Operand {
         let [batch, depth, free] = matrix_axes(shape);
         Operand { value, batch, free, depth }
+    }
+
+    /// A position of the depth from which on the operand is zero, if a mask says so.
+    fn nonzero_depth(&self, em: &mut Emitter) -> Option<Value> {
+        let (exprs, depth) = (&mut em.exprs, self.depth);
+        let (off, loads) = (exprs.truth(false), exprs.loads([self.value]));
+        let masks: Vec<Expr> = loads.iter().flat_map(|load| exprs.conjuncts(load.mask)).collect();
+        let mask = masks.into_iter().find(|&mask| {
+            let padding = exprs.replace(self.value, &[(mask, off)]);
+            exprs[mask].bits != 0 && exprs[mask].bits & !depth == 0 && exprs.bits_of(padding) == Some(0)
+        })?;
+        Some(em.extent(mask, depth))
     }
 
     fn runs_along_depth(&self, em: &Emitter) -> bool {
@@ -161,6 +173,16 @@ impl Dot {
         em.array(self.sum_elem(), &if swapped { [rows, columns, batch] } else { [columns, rows, batch] })
     }
 
+    /// How many of a tile's `words` of depth to multiply. Beyond them both operands are masked to zero.
+    fn nonzero_words(&self, em: &mut Emitter, words: u32) -> Value {
+        let [Some(a), Some(b)] = self.operands.map(|operand| operand.nonzero_depth(em)) else { return em.count(words) };
+        let (depth, step) = (em.b.binary(Binary::UMax, a, b), i64::from(words.min(MOST_UNROLLED)));
+        let granule = step * i64::from(self.arithmetic.parts());
+        let depth = em.b.binary_int(Binary::Add, depth, granule - 1);
+        let steps = em.b.binary_int(Binary::UDiv, depth, granule);
+        em.b.binary_int(Binary::Mul, steps, step)
+    }
+
     /// Stores `initial + a × b` in `sums`, at least where that is needed.
     pub fn emit(
         &self,
@@ -195,12 +217,12 @@ impl Dot {
 
         let is_few = match em.b.int_of(extents[0]) {
             Some(rows) => em.b.int(Elem::I1, (rows == 1).into()),
-            None => em.b.compare_int(Compare::SLt, extents[0], FEW_ROWS + 1),
+            None => em.b.compare_int(Compare::SLt, extents[0], i64::from(FEW_ROWS) + 1),
         };
         let work = em.work;
         em.branch(is_few, |em, is_few| {
             if is_few {
-                self.emit_rows(em, initial, sums, extents[0]);
+                self.emit_rows(em, initial, sums, extents[0], merging);
                 return vec![];
             }
             let slot = merging.map_or(zero, |turn| em.b.binary_int(Binary::And, turn.number, i64::from(turns) - 1));
@@ -218,13 +240,13 @@ impl Dot {
                 });
                 ahead.extend(lines.map(|lines| (lines, needed)));
             }
-            let filled = em.b.binary_int(Binary::Add, slot, 1);
+            let (before, own) = (em.b.binary_int(Binary::Mul, slot, words.into()), self.nonzero_words(em, words));
             let product = Product {
                 arithmetic: self.arithmetic,
                 scalars: packers[scalars].panel,
                 vectors: packers[vectors].panel,
-                depth: em.b.binary_int(Binary::Mul, filled, words.into()),
-                depth_step: words,
+                depth: em.b.binary(Binary::Add, before, own),
+                depth_step: words.min(MOST_UNROLLED),
                 most_depth: words * turns,
                 axes: [self.axes[0], y, x],
                 extents: [extents[scalars], extents[vectors]],

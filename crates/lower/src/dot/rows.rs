@@ -1,20 +1,20 @@
 //! A product of which only a few rows are needed. Each is a reduction that reads `b` where it lies, since
 //! packing it would cost more than multiplying by it.
 
-use oarlock_ir::{Binary, Control, Value};
+use oarlock_ir::{Binary, Compare, Control, Elem, Value};
 
-use super::Dot;
 use super::pack::converted;
-use crate::bits::BitMap;
-use crate::combiner::Combiner;
+use super::{Dot, FEW_ROWS, Turn};
+use crate::bits::{self, BitMap};
+use crate::combiner::{Combiner, Neutral};
 use crate::emitter::Emitter;
 use crate::expr::{Access, Expr};
-use crate::nest::{Nest, Point, Reduction};
+use crate::nest::{Delivery, Nest, Point, Reduction};
 
 impl Dot {
-    pub(super) fn emit_rows(&self, em: &mut Emitter, initial: Expr, sums: Access, count: Value) {
+    /// `merging` is the loop that only adds to the sums, if there is one.
+    pub(super) fn emit_rows(&self, em: &mut Emitter, initial: Expr, sums: Access, count: Value, merging: Option<Turn>) {
         let ([a, b], [batch, rows, columns], elem) = (self.operands, self.axes, self.sum_elem());
-        let (add, multiply) = if elem.is_float() { (Binary::FAdd, Binary::FMul) } else { (Binary::Add, Binary::Mul) };
         if em.exprs.read(sums) != initial {
             let needed = em.below(rows, count, 1);
             em.store(Access { mask: needed, ..sums }, initial);
@@ -28,13 +28,54 @@ impl Dot {
             let copy = em.array(elem, &[b.depth, b.batch]);
             em.store(copy, left);
             let left = em.exprs.read(copy);
+            let products = em.exprs.binary(if elem.is_float() { Binary::FMul } else { Binary::Mul }, left, right);
 
             let pointer = em.pin(sums.pointer, &Point::default().with(rows, row));
             let pointer = em.exprs.reindex(pointer, &BitMap::moving([(batch, b.batch), (columns, b.free)]), 0);
-            let (product, to) = (em.exprs.binary(multiply, left, right), Access { pointer, ..sums });
-            let combiner = Combiner::of_op(&mut em.exprs, add, elem);
-            let reduction = Reduction { inputs: vec![product], combiner, to: vec![to], onto: true };
-            em.nest(Nest::reduction(&em.exprs, b.depth, reduction))
+            let to = Access { pointer, ..sums };
+            match merging.filter(|_| b.runs_along_depth(em) && bits::size(b.depth) >= em.lanes_of(Elem::I32)) {
+                Some(turn) => self.add_at_end(em, products, to, row, turn),
+                None => self.add(em, products, b.depth, to, Delivery::Combine),
+            }
+            vec![]
+        });
+    }
+
+    fn addition(&self) -> Binary {
+        if self.sum_elem().is_float() { Binary::FAdd } else { Binary::Add }
+    }
+
+    fn add(&self, em: &mut Emitter, terms: Expr, over: bits::Bits, to: Access, delivery: Delivery) {
+        let combiner = Combiner::of_op(&mut em.exprs, self.addition(), to.elem);
+        let reduction = Reduction { inputs: vec![terms], combiner, to: vec![to], delivery };
+        em.nest(Nest::reduction(&em.exprs, over, reduction));
+    }
+
+    /// Keeps a vector for each sum, and folds its lanes only after the loop's last turn.
+    fn add_at_end(&self, em: &mut Emitter, products: Expr, to: Access, row: Value, turn: Turn) {
+        let b = self.operands[1];
+        let lane: bits::Bits =
+            bits::each(b.depth).take(em.lanes_of(Elem::I32).ilog2() as usize).map(|bit| 1 << bit).sum();
+        let size = bits::size(lane | b.free | b.batch);
+        let buffer = em.allocate(u64::from(FEW_ROWS * size * to.elem.bytes()));
+        em.scratch.outlive_turn(buffer);
+        let index = em.exprs.leaf(crate::expr::Node::Index(BitMap::packing(&[lane, b.free, b.batch])), Elem::I64);
+        let first = em.b.binary_int(Binary::Mul, row, size.into());
+        let first = em.lift(first);
+        let index = em.exprs.binary(Binary::Add, first, index);
+        let lanes = em.element(buffer, to.elem, index);
+
+        let is_first = em.b.compare_int(Compare::Eq, turn.number, 0);
+        em.when(is_first, |em| {
+            let zero = Neutral::of(self.addition()).expect("sums have a zero").value(&mut em.b, to.elem.into());
+            let zero = em.lift(zero);
+            em.store(lanes, zero);
+        });
+        let pointer = em.exprs.reindex(lanes.pointer, &BitMap::moving([(!lane, !lane)]), 0);
+        self.add(em, products, b.depth, Access { pointer, ..lanes }, Delivery::CombineLanes);
+        em.when(turn.is_last, |em| {
+            let partial = em.exprs.read(lanes);
+            self.add(em, partial, lane, to, Delivery::Combine);
         });
     }
 }

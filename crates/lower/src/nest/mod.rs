@@ -53,8 +53,16 @@ pub struct Reduction {
     pub combiner: Combiner,
     /// A scratch array for each result; none if the results are scalars.
     pub to: Vec<Access>,
-    /// Whether what the arrays hold already is combined in.
-    pub onto: bool,
+    pub delivery: Delivery,
+}
+
+/// How a reduction's results go into its arrays.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Delivery {
+    Replace,
+    Combine,
+    /// Each element is the first of a vector's worth, and the result may be spread over all of them.
+    CombineLanes,
 }
 
 /// For each position, all values are computed before any is stored. The order of positions is free.

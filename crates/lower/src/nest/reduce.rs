@@ -5,7 +5,7 @@
 
 use oarlock_ir::{Binary, Cast, Elem, Type, Value};
 
-use super::{Nest, Point, Reduction, Store};
+use super::{Delivery, Nest, Point, Reduction, Store};
 use crate::combiner::Neutral;
 use crate::emitter::Emitter;
 use crate::expr::Exprs;
@@ -131,21 +131,21 @@ impl<'a> Accumulators<'a> {
     pub fn finish(&self, em: &mut Emitter, point: &Point, sums: &[Value]) -> Vec<Value> {
         let mut scalars = vec![];
         for (accumulator, sum, _) in self.with(sums) {
-            let mut sum = sum.to_vec();
-            for half in (0..self.lanes.ilog2()).rev().map(|log2| 1 << log2) {
+            let (mut sum, Reduction { to, delivery, combiner, .. }) = (sum.to_vec(), accumulator.reduction);
+            let rounds = if *delivery == Delivery::CombineLanes { 0 } else { self.lanes.ilog2() };
+            for half in (0..rounds).rev().map(|log2| 1 << log2) {
                 let [low, high] =
                     [0, half].map(|at| Vec::from_iter(sum.iter().map(|&all| em.b.shuffle(all, all, at..at + half))));
                 sum = accumulator.merge(em, &low, &high, None);
             }
             sum.truncate(accumulator.inputs());
-            let Reduction { to, onto, combiner, .. } = accumulator.reduction;
             if to.is_empty() {
                 scalars.extend(sum);
                 continue;
             }
-            if *onto {
-                let held: Vec<_> = to.iter().map(|&access| em.exprs.read(access)).collect();
-                let held: Vec<_> = held.into_iter().map(|held| em.value_at(held, point)).collect();
+            if *delivery != Delivery::Replace {
+                let lanes = em.b.ty(sum[0]).lanes();
+                let held: Vec<Value> = to.iter().map(|&array| em.load_at(array, point, lanes)).collect();
                 sum = combiner.on_vectors(em, &held, &sum);
             }
             to.iter().zip(sum).for_each(|(&array, value)| em.store_at(array, point, value));
@@ -156,10 +156,10 @@ impl<'a> Accumulators<'a> {
 
 /// Turns reductions across rows into updates of their results. Each result sees position 0 first.
 pub fn accumulate_in_memory(exprs: &mut Exprs, nest: &mut Nest) {
-    for Reduction { inputs, combiner, to, onto } in std::mem::take(&mut nest.reductions) {
+    for Reduction { inputs, combiner, to, delivery } in std::mem::take(&mut nest.reductions) {
         let held: Vec<_> = to.iter().map(|&access| exprs.read(access)).collect();
         let position = exprs.position(nest.reduced);
-        let is_first = if onto { exprs.truth(false) } else { exprs.is_zero(position) };
+        let is_first = if delivery == Delivery::Replace { exprs.is_zero(position) } else { exprs.truth(false) };
         for ((access, input), combined) in to.into_iter().zip(&inputs).zip(combiner.on_exprs(exprs, &held, &inputs)) {
             let value = exprs.select(is_first, *input, combined);
             nest.stores.push(Store::new(exprs, access, value));

@@ -17,6 +17,8 @@ use crate::expr::{Access, Expr, Node};
 
 /// Rows of up to this many vectors get a loop of fixed length, since finding their runs would show.
 const SHORT_ROW: u32 = 16;
+/// A whole row that costs up to this needs no loop.
+const UNROLLED_ROW: u32 = 48;
 /// In vectors.
 pub const TINY_TILE: u32 = 4;
 /// A body that costs more than this is worth skipping in padding, and gains little from unrolling.
@@ -80,7 +82,10 @@ impl<'a> Row<'a> {
             if whole {
                 let end = em.count(length);
                 let at_once = self.at_once(em, &run, self.body.nest, end, sums);
-                return at_once.unwrap_or_else(|| self.body.unmasked_loop(em, &run, &assumed, end, self.unroll, sums));
+                let vectors = length / axes.positions();
+                let unroll =
+                    if vectors * self.cost <= UNROLLED_ROW && axes.minor.is_empty() { vectors } else { self.unroll };
+                return at_once.unwrap_or_else(|| self.body.unmasked_loop(em, &run, &assumed, end, unroll, sums));
             }
             let unroll = if is_short { 1 } else { self.unroll };
             let state = em.do_while(&[&[zero], sums].concat(), |em, state| {

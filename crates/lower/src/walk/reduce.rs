@@ -6,7 +6,7 @@ use super::Walker;
 use crate::bits::{self, BitMap, Bits};
 use crate::combiner::Combiner;
 use crate::expr::{Expr, Node};
-use crate::nest::{Nest, Reduction};
+use crate::nest::{Delivery, Nest, Reduction};
 use crate::plan::{is_arithmetic, is_short_axis};
 
 /// Each position of a short axis copies the recipe, so only the plainest are left as they are.
@@ -62,8 +62,11 @@ impl<'a> Walker<'a> {
         if kept != 0 {
             to.extend(inst.results.iter().map(|&result| self.em.array(self.kernel.ty(result).elem, &[kept])));
         }
-        let nest =
-            Nest::reduction(&self.em.exprs, reduced, Reduction { inputs, combiner, to: to.clone(), onto: false });
+        let nest = Nest::reduction(
+            &self.em.exprs,
+            reduced,
+            Reduction { inputs, combiner, to: to.clone(), delivery: Delivery::Replace },
+        );
         let extent = self.needed_rows(&inst.operands).filter(|(rows, _)| rows & reduced == 0);
         self.enqueue(Nest { extent, ..nest });
         if kept == 0 {

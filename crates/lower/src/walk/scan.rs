@@ -1,6 +1,6 @@
 //! Scans, in place in scratch. Operands keep their order, so a combiner need not commute.
 
-use oarlock_ir::{Binary, Cast, Compare, Control, Elem, Inst, Region, Type, Value};
+use oarlock_ir::{Binary, Compare, Control, Elem, Inst, Region, Type, Value};
 
 use super::Walker;
 use crate::bits::{self, Bits};
@@ -80,13 +80,7 @@ impl Scan {
     }
 
     fn load(&self, em: &mut Emitter, point: &Point, lanes: u32) -> Vec<Value> {
-        let load = |array: &Access| {
-            let pointer = em.value_at(array.pointer, point);
-            let stored =
-                em.b.load(pointer, Type::vector(if array.elem == Elem::I1 { Elem::I8 } else { array.elem }, lanes));
-            em.b.cast(Cast::Trunc, stored, array.elem)
-        };
-        self.arrays.iter().map(load).collect()
+        self.arrays.iter().map(|&array| em.load_at(array, point, lanes)).collect()
     }
 
     fn store(&self, em: &mut Emitter, point: &Point, values: &[Value]) {

@@ -6,7 +6,7 @@ use oarlock_ir::{Atomic, Binary, Cast, Compare, Control, Elem, Inst, LoopOp, Ord
 use super::Walker;
 use crate::combiner::Combiner;
 use crate::expr::{Access, Expr};
-use crate::nest::{Nest, Point, Reduction};
+use crate::nest::{Delivery, Nest, Point, Reduction};
 use crate::notes::Slowdown;
 
 /// Operands that cost this much are computed as vectors first.
@@ -139,7 +139,7 @@ impl<'a> Walker<'a> {
             return self.compute(mask);
         }
         let combiner = Combiner::of_op(&mut self.em.exprs, Binary::Or, Elem::I1);
-        let reduction = Reduction { inputs: vec![mask], combiner, to: vec![], onto: false };
+        let reduction = Reduction { inputs: vec![mask], combiner, to: vec![], delivery: Delivery::Replace };
         self.em.nest(Nest::reduction(&self.em.exprs, bits, reduction))[0]
     }
 
