@@ -1,5 +1,8 @@
 # Everything installs into .venv and target/; nothing needs root.
-PYTHON ?= python3
+# The first Python that Paddle has a wheel for.
+SUITS := import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 14))
+PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11 python3.10; do \
+	$$name -c '$(SUITS)' 2>/dev/null && echo $$name && break; done)
 PROFILE ?= dev
 FUZZ_SECONDS ?= 600
 
@@ -12,7 +15,7 @@ export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 .NOTPARALLEL:
 
 .venv/bin/uv:
-	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	test -x .venv/bin/pip || $(or $(PYTHON),$(error Python 3.10 to 3.13 is needed; name one with PYTHON=)) -m venv .venv
 	.venv/bin/pip install --quiet --disable-pip-version-check uv
 
 # One stamp for each dependency group of pyproject.toml.

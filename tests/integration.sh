@@ -11,7 +11,8 @@ trap 'rm -rf "$work"' EXIT
 cp "$checkout"/tests/{conftest,kernels,test_smoke}.py "$work"
 cd "$work"
 
-for triton in 3.6 3.7 3.8 3.9; do
+# Triton 3.9 has no wheel for Python 3.10.
+for triton in 3.6 3.7 3.8 $("$python" -c 'import sys; print("3.9" * (sys.version_info >= (3, 11)))'); do
     echo "== The wheel, with Triton $triton"
     "$uv" venv --quiet --python "$python" ".venv-$triton"
     "$uv" pip install --quiet --python ".venv-$triton" "$checkout"/dist/*manylinux*.whl "triton==$triton.*" numpy pytest
