@@ -3,7 +3,7 @@
 use oarlock_ir::{Control, Type, Value};
 
 use super::axes::linear_sets;
-use super::{Axes, Nest, Point, Stride};
+use super::{Axes, Nest, Point, Store, Stride};
 use crate::bits::{self, Bits};
 use crate::emitter::Emitter;
 use crate::expr::{Access, Expr};
@@ -22,6 +22,12 @@ impl Emitter {
             let contiguous = self.exprs.contiguous_bit(access);
             let Some(&across) = axes.outer.iter().find(|&&set| set & contiguous != 0) else { continue };
             if is_near || !axes.minor.is_empty() || bits::size(across).min(bits::size(axes.row)) < SMALLEST_SIDE {
+                continue;
+            }
+            // Such a nest may be the first half of a transposition itself, and staging it would never end.
+            let is_dense_copy =
+                |store: &Store| store.value == load && self.exprs.contiguous_bit(store.to) & across != 0;
+            if nest.stores.iter().any(is_dense_copy) {
                 continue;
             }
             let others = self.exprs[load].bits & !(across | axes.row);
