@@ -192,16 +192,16 @@ impl<'a> std::ops::Index<Value> for Plan<'a> {
 /// Whether the results of `inst` may be recipes that still hold those of its operands.
 fn is_lazy(function: &Function, inst: &Inst) -> bool {
     let gives_tiles = inst.results.first().is_some_and(|&result| !function.ty(result).is_scalar());
+    let only_computes = inst.regions.iter().all(is_arithmetic);
+    let length = |axis: u8| function.ty(inst.operands[0]).shape.dim(axis.into());
     gives_tiles
-        && inst.regions.iter().all(is_arithmetic)
         && match &inst.op {
             Op::Map(_) => true,
-            Op::Tile(TileOp::Reduce { axis }) => is_short_axis(function.ty(inst.operands[0]).shape.dim(*axis as usize)),
-            Op::Tile(TileOp::Scan { axis, .. }) => function.ty(inst.operands[0]).shape.dim(*axis as usize) == 1,
-            Op::Tile(op) => {
-                op.is_view()
-                    || matches!(op, TileOp::Load { volatile: false } | TileOp::Gather { .. } | TileOp::ForEachLane)
-            }
+            // A single element is passed on as it is, whatever the combiner.
+            Op::Tile(TileOp::Reduce { axis } | TileOp::Scan { axis, .. }) if length(*axis) == 1 => true,
+            Op::Tile(TileOp::Reduce { axis }) => only_computes && is_short_axis(length(*axis)),
+            Op::Tile(TileOp::ForEachLane) => only_computes,
+            Op::Tile(op) => op.is_view() || matches!(op, TileOp::Load { volatile: false } | TileOp::Gather { .. }),
             _ => false,
         }
 }
