@@ -26,8 +26,12 @@ use crate::plan::{Plan, is_arithmetic};
 const WORTH_KEEPING: u32 = 8;
 /// …or, from this much, rather than followed again for each copy of a broadcast.
 const WORTH_KEEPING_FOR_BROADCAST: u32 = 3;
-/// Recipes are followed by recursion, and their code is repeated in each version of a loop.
+/// …or, from this much, rather than copied for both halves of a split. Each stage of a butterfly would double it.
+const WORTH_KEEPING_FOR_SPLIT: u32 = 16;
+/// Recipes are followed by recursion…
 const DEEPEST_RECIPE: u32 = 256;
+/// …and their code is repeated in each version of a loop. Views of one tile can double the parts at every step.
+const MOST_PARTS: usize = 1024;
 
 /// The running program's place in its launch.
 #[derive(Clone, Copy)]
@@ -116,6 +120,7 @@ impl<'a> Walker<'a> {
         let data = &self.em.exprs[recipe];
         let keep = self.ty(value).is_scalar()
             || data.depth > DEEPEST_RECIPE
+            || self.em.exprs.parts([recipe]).len() > MOST_PARTS
             || (data.elem != Elem::Ptr && self.plan.is_shared(value) && self.cost(recipe) >= WORTH_KEEPING);
         let extent = if keep { self.needed_rows(&[value]) } else { None };
         self.recipes[value.index()] = Some(if keep { self.keep_within(recipe, extent) } else { recipe });
@@ -186,8 +191,10 @@ impl<'a> Walker<'a> {
 
     fn lazy(&mut self, inst: &Inst) {
         let mut operands = self.get_all(&inst.operands);
-        if inst.op == Op::Tile(TileOp::Broadcast) {
-            operands[0] = self.keep_if_costly(operands[0], WORTH_KEEPING_FOR_BROADCAST);
+        match inst.op {
+            Op::Tile(TileOp::Broadcast) => operands[0] = self.keep_if_costly(operands[0], WORTH_KEEPING_FOR_BROADCAST),
+            Op::Tile(TileOp::Split) => operands[0] = self.keep_if_costly(operands[0], WORTH_KEEPING_FOR_SPLIT),
+            _ => {}
         }
         let results = self.recipe_of(inst, &operands).expect("every other op has a recipe");
         self.bind_all(&inst.results, results);
