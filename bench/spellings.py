@@ -156,31 +156,41 @@ def interleaved_torch(x, cos, sin):
 
 
 @triton.jit
-def channels_last_kernel(x, weight, bias, out, groups, per_group, hw, BLOCK_HW: tl.constexpr, BLOCK_C: tl.constexpr):
+def channels_last_tile(groups, per_group, hw, BLOCK_HW: tl.constexpr, BLOCK_C: tl.constexpr):
     c = tl.arange(0, BLOCK_C)[None, :]
+    p = tl.program_id(2) * BLOCK_HW + tl.arange(0, BLOCK_HW)[:, None]
     channel = tl.program_id(1) * per_group + c
-    first = tl.program_id(0) * hw * groups * per_group + channel
-    sums, squares = tl.zeros((BLOCK_HW, BLOCK_C), tl.float32), tl.zeros((BLOCK_HW, BLOCK_C), tl.float32)
-    for start in range(0, hw, BLOCK_HW):
-        p = start + tl.arange(0, BLOCK_HW)[:, None]
-        v = tl.load(x + first + p * groups * per_group, (p < hw) & (c < per_group), 0.0)
-        sums += v
-        squares += v * v
-    mean = tl.sum(sums) / (per_group * hw)
-    scale = tl.rsqrt(tl.sum(squares) / (per_group * hw) - mean * mean + 1e-5) * tl.load(weight + channel, c < per_group)
-    shift = tl.load(bias + channel, c < per_group) - mean * scale
-    for start in range(0, hw, BLOCK_HW):
-        p = start + tl.arange(0, BLOCK_HW)[:, None]
-        at, inside = first + p * groups * per_group, (p < hw) & (c < per_group)
-        y = tl.load(x + at, inside) * scale + shift
-        tl.store(out + at, y * tl.sigmoid(y), inside)
+    return (tl.program_id(0) * hw + p) * groups * per_group + channel, (p < hw) & (c < per_group), c, channel
+
+
+@triton.jit
+def channels_last_sums_kernel(x, sums, groups, per_group, hw, BLOCK_HW: tl.constexpr, BLOCK_C: tl.constexpr):
+    at, inside, _, _ = channels_last_tile(groups, per_group, hw, BLOCK_HW, BLOCK_C)
+    v = tl.load(x + at, inside, 0.0)
+    sums += 2 * (tl.program_id(0) * groups + tl.program_id(1))
+    tl.atomic_add(sums, tl.sum(v))
+    tl.atomic_add(sums + 1, tl.sum(v * v))
+
+
+@triton.jit
+def channels_last_apply_kernel(
+    x, sums, weight, bias, out, groups, per_group, hw, BLOCK_HW: tl.constexpr, BLOCK_C: tl.constexpr
+):
+    at, inside, c, channel = channels_last_tile(groups, per_group, hw, BLOCK_HW, BLOCK_C)
+    sums += 2 * (tl.program_id(0) * groups + tl.program_id(1))
+    mean = tl.load(sums) / (per_group * hw)
+    y = (tl.load(x + at, inside) - mean) * tl.rsqrt(tl.load(sums + 1) / (per_group * hw) - mean * mean + 1e-5)
+    y = y * tl.load(weight + channel, c < per_group) + tl.load(bias + channel, c < per_group)
+    tl.store(out + at, y * tl.sigmoid(y), inside)
 
 
 def channels_last_norm(x, weight, bias):
     batch, channels, height, width = x.shape
-    out, per_group = torch.empty_like(x), channels // 32
-    blocks = 64, triton.next_power_of_2(per_group)
-    channels_last_kernel[(batch, 32)](x, weight, bias, out, 32, per_group, height * width, *blocks)
+    sums, out = torch.zeros(batch, 32, 2), torch.empty_like(x)
+    grid = (batch, 32, triton.cdiv(height * width, 256))
+    sizes = 32, channels // 32, height * width, 256, triton.next_power_of_2(channels // 32)
+    channels_last_sums_kernel[grid](x, sums, *sizes)
+    channels_last_apply_kernel[grid](x, sums, weight, bias, out, *sizes)
     return out
 
 

@@ -26,6 +26,11 @@ pub fn cast<'a>(op: Cast, x: Expr<'a>, to: Elem) -> Option<Expr<'a>> {
         Cast::SignedToFloat | Cast::UnsignedToFloat if to == BF16 && from.bits() > 16 => {
             narrow(odd_single(odd_double(op, x)), to)
         }
+        // A byte fits a bf16 exactly.
+        Cast::SignedToFloat | Cast::UnsignedToFloat if to == BF16 && from.bits() <= 8 => match x.cast(op, F32) {
+            exact if has_bf16_instruction(exact) => exact.apply(LoopOp::Native(Native::FlushToBf16), &[], BF16),
+            exact => bf16_of(exact),
+        },
         Cast::SignedToFloat | Cast::UnsignedToFloat if to == BF16 => bf16_of(round_number_to_bf16(x.cast(op, F32))),
         Cast::SignedToFloat | Cast::UnsignedToFloat if narrows => narrow(x.cast(op, F32), to),
         _ => return None,

@@ -128,15 +128,14 @@ impl Step<'_> {
 
     pub(super) fn prefetch(&self, em: &mut Emitter, prefetch: &Prefetch) {
         let Prefetch { access, distance, level, write } = *prefetch;
-        let starts = match self.pattern(em, access) {
-            Pattern::Pieces(starts) => starts,
-            Pattern::Near(start, _) | Pattern::Guarded(start, _) => vec![start],
-            Pattern::Same(_) | Pattern::Scattered => vec![],
+        let start = match self.pattern(em, access) {
+            // The hardware follows each piece by its stride.
+            Pattern::Pieces(starts) if starts.len() == 1 => starts[0],
+            Pattern::Near(start, _) | Pattern::Guarded(start, _) => start,
+            _ => return,
         };
-        for start in starts {
-            let address = em.b.add_ptr(start, distance, 1);
-            em.b.effect(LoopOp::Prefetch { level, write }, &[address]);
-        }
+        let address = em.b.add_ptr(start, distance, 1);
+        em.b.effect(LoopOp::Prefetch { level, write }, &[address]);
     }
 
     /// Evaluates what a store needs, so that it can follow other stores that overwrite its inputs.

@@ -3,6 +3,7 @@
 //! Each run takes an unmasked loop if all its masks are on, and a masked loop for what is left. A run whose
 //! masks are all off is padding: its stores vanish, and its reductions often come to a single step.
 
+use oarlock_abi::Level;
 use oarlock_ir::{Binary, Compare, Control, Elem, Value};
 use rustc_hash::FxHashSet;
 
@@ -45,9 +46,10 @@ impl<'a> Row<'a> {
     pub fn new(em: &Emitter, body: Body<'a>) -> Row<'a> {
         let (exprs, Body { nest, axes, .. }) = (&em.exprs, body);
         let (vectors, accesses) = (bits::size(axes.row) / axes.positions(), nest.accesses(exprs));
-        // Where masks are free, a tiny tile or a row of one vector is quicker masked than cut.
-        let is_tiny = vectors == 1 || (axes.outer.is_empty() && vectors <= TINY_TILE);
-        let cut_at_masks = !(is_tiny && em.level.is_avx512());
+        // Where masks are free, a tiny tile or a narrow row is quicker masked than cut.
+        let is_tiny = vectors == 1 || vectors * axes.lanes <= 16 || (axes.outer.is_empty() && vectors <= TINY_TILE);
+        let reads_words = nest.stores.is_empty() && accesses.iter().all(|access| access.elem.bytes() >= 4);
+        let cut_at_masks = !(is_tiny && (em.level.is_avx512() || (em.level == Level::Avx2 && reads_words)));
         let masks = accesses.iter().filter(|_| cut_at_masks).map(|access| access.mask);
         let inputs = nest.reductions.iter().flat_map(|reduction| reduction.inputs.iter().copied());
         let tested = inputs.filter(|&input| exprs[input].elem == Elem::I1);
