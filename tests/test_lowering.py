@@ -82,3 +82,22 @@ def test_the_code_of_a_tournament_does_not_double_with_each_round():
         sizes.append(len(kernel[(1,)](out, 77, rounds).kernel))
         assert out.item() == max(i * 77 % 100003 for i in range(1 << rounds))
     assert sizes[1] < 8 * sizes[0]
+
+
+def test_an_unused_reduction_of_a_product_that_an_earlier_branch_stored():
+    @triton.jit
+    def kernel(a, counts, out, turns):
+        row, col = tl.arange(0, 32)[:, None], tl.arange(0, 32)[None, :]
+        tile = tl.load(a + row * 32 + col)
+        product = tl.dot(tile, tile)
+        if turns > 0:
+            tl.store(out + row * 32 + col, product, row < tl.load(counts))
+        unused = tl.zeros([32], tl.float32)
+        for turn in range(turns):
+            unused = tl.maximum(unused, tl.max(product, 1))
+            tl.store(counts + 1 + turn, turn)
+
+    a, counts, out = integers(32, 32), torch.full((4,), 5, dtype=torch.int32), torch.zeros(32, 32)
+    kernel[(1,)](a, counts, out, 3)
+    assert torch.equal(out[:5], (a @ a)[:5]) and not out[5:].any()
+    assert counts.tolist() == [5, 0, 1, 2]

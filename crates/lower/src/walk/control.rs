@@ -62,6 +62,12 @@ impl<'a> Walker<'a> {
         }
     }
 
+    /// A region's recipes hold scalars that do not outlive it, so a later look at its masks must not find them.
+    fn forget(&mut self, region: &Region) {
+        let defined = region.insts.iter().flat_map(|inst| &inst.results).chain(&region.args);
+        defined.for_each(|value| self.recipes[value.index()] = None);
+    }
+
     pub(super) fn branch_on(&mut self, inst: &'a Inst) {
         let condition = self.scalar(inst.operands[0]);
         self.flush();
@@ -69,7 +75,9 @@ impl<'a> Walker<'a> {
         let scalars = self.branch(condition, |this, taken| {
             let arm = &inst.regions[usize::from(!taken)];
             this.walk(arm, None);
-            this.pass(&arm.yields, &slots)
+            let scalars = this.pass(&arm.yields, &slots);
+            this.forget(arm);
+            scalars
         });
         self.receive(&inst.results, &slots, &scalars);
     }
@@ -91,6 +99,7 @@ impl<'a> Walker<'a> {
             this.walk(body, Some(Turn { number, is_last, loop_depth: this.plan[body.args[0]].loop_depth, in_place }));
             [vec![next_number], this.pass(&body.yields, &slots)].concat()
         });
+        self.forget(body);
         self.em.scratch.leave_loop();
         self.receive(&inst.results, &slots, &last[1..]);
     }
@@ -132,6 +141,7 @@ impl<'a> Walker<'a> {
         self.receive(&old.args, slots, &scalars);
         self.walk(old, None);
         let yields = end(self);
+        self.forget(old);
         self.em.b.close(yields)
     }
 
