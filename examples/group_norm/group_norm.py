@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 import numpy as np
-import oarlock
+import oarlock  # Only to set the threads; the kernels need no import.
 import paddle
 import triton
 import triton.language as tl
