@@ -198,7 +198,9 @@ impl<'a> Row<'a> {
         let mut nest = self.body.nest.clone();
         nest.map_roots(|root| em.exprs.replace(root, &known));
         nest.stores.retain(|store| store.to.mask != off);
-        if conditions.is_empty() || (self.cost <= HEAVY && !nest.stores.is_empty()) {
+        // Analysis makes the uniform loads at once, also where there is no padding, so none may be of its own making.
+        let has_new_load = em.exprs.loads(nest.roots()).iter().any(|load| !self.accesses.contains(load));
+        if conditions.is_empty() || has_new_load || (self.cost <= HEAVY && !nest.stores.is_empty()) {
             return None;
         }
         run.analyse_nest(em, &nest);
