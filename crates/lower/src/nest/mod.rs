@@ -131,12 +131,12 @@ impl Emitter {
         let (accesses, lowest) = (nest.accesses(&self.exprs), axes.minor.first().copied().unwrap_or(axes.row));
         let prefetches = self.prefetches(&accesses, nest.stores.len(), lowest);
         let body = Body { nest: &nest, axes: &axes, accumulators: &accumulators, prefetches: &[] };
-        let cost = Row::new(self, body).cost;
-        self.work += u64::from(bits::size(nest.domain) / axes.lanes) * u64::from(cost.div_ceil(2)) + 4;
+        let row = Row::new(self, body);
+        self.work += u64::from(bits::size(nest.domain) / axes.lanes) * u64::from(row.cost.div_ceil(2)) + 4;
         let mut row = |em: &mut Emitter, point: &Point, sums: Vec<Value>| {
             let prefetches =
                 [em.row_prefetches(&accesses[nest.stores.len()..], &axes, point), prefetches.clone()].concat();
-            Row::new(em, Body { prefetches: &prefetches, ..body }).emit(em, point, &sums)
+            row.fetching(&prefetches).emit(em, point, &sums)
         };
 
         let (reduced, kept): (Vec<Bits>, Vec<Bits>) = axes.outer.iter().partition(|&&bits| bits & nest.reduced != 0);

@@ -87,11 +87,13 @@ impl<'a> Accumulators<'a> {
         for (accumulator, sum, first) in self.with(sums) {
             let mut level: Vec<Vec<Value>> =
                 steps.iter().map(|step| step[first..][..accumulator.inputs()].to_vec()).collect();
+            // Short chains rather than pairs let more multiplications fuse with their additions.
             while level.len() > 1 {
-                level = level
-                    .chunks(2)
-                    .map(|pair| accumulator.reduction.combiner.on_vectors(em, &pair[0], &pair[1]))
-                    .collect();
+                let combiner = &accumulator.reduction.combiner;
+                let chain = |steps: &[Vec<Value>]| {
+                    steps[1..].iter().fold(steps[0].clone(), |sum, step| combiner.on_vectors(em, &sum, step))
+                };
+                level = level.chunks(4).map(chain).collect();
             }
             level[0].extend(accumulator.ops.is_none().then(|| em.b.int(Type::vector(Elem::I1, self.lanes), 1)));
             result.extend(accumulator.merge(em, sum, &level[0], only));

@@ -11,10 +11,11 @@ use super::access::may_be_contiguous;
 use super::body::Body;
 use super::run::Form;
 use super::vector::Assumed;
-use super::{Nest, Point, Reduction, Run, streaming};
+use super::{Axes, Nest, Point, Reduction, Run, Stride, streaming};
 use crate::bits;
 use crate::emitter::Emitter;
 use crate::expr::{Access, Expr, Node};
+use crate::prefetch::Prefetch;
 
 /// Rows of up to this many vectors get a loop of fixed length, since finding their runs would show.
 const SHORT_ROW: u32 = 16;
@@ -25,6 +26,7 @@ pub const TINY_TILE: u32 = 4;
 /// A body that costs more than this is worth skipping in padding, and gains little from unrolling.
 const HEAVY: u32 = 12;
 
+#[derive(Clone)]
 pub struct Row<'a> {
     body: Body<'a>,
     accesses: Vec<Access>,
@@ -34,6 +36,7 @@ pub struct Row<'a> {
     unroll: u32,
     /// Whether the stores bypass the caches, if they can.
     streams: Option<Value>,
+    held: Vec<(Expr, Vec<Value>)>,
 }
 
 /// The work that is left where all masks are off, and the condition for that.
@@ -43,7 +46,8 @@ struct Padding {
 }
 
 impl<'a> Row<'a> {
-    pub fn new(em: &Emitter, body: Body<'a>) -> Row<'a> {
+    /// Is built ahead of the nest's outer loops.
+    pub fn new(em: &mut Emitter, body: Body<'a>) -> Row<'a> {
         let (exprs, Body { nest, axes, .. }) = (&em.exprs, body);
         let (vectors, accesses) = (bits::size(axes.row) / axes.positions(), nest.accesses(exprs));
         // Where masks are free, a tiny tile or a narrow row is quicker masked than cut.
@@ -65,7 +69,24 @@ impl<'a> Row<'a> {
             _ => 1,
         };
         let streams = streaming::is_possible(exprs, nest, axes).then_some(em.streaming);
-        Row { body, accesses, cuts, cost, unroll: unroll.min(vectors), streams }
+        let mut row = Row { body, accesses, cuts, cost, unroll: unroll.min(vectors), streams, held: vec![] };
+        if row.is_unrolled_whole() {
+            row.held = hold_invariant_reads(em, nest, axes);
+        }
+        row
+    }
+
+    /// The same row, with other prefetches.
+    pub fn fetching<'b>(&self, prefetches: &'b [Prefetch]) -> Row<'b>
+    where
+        'a: 'b,
+    {
+        Row { body: Body { prefetches, ..self.body }, ..self.clone() }
+    }
+
+    fn is_unrolled_whole(&self) -> bool {
+        self.body.axes.minor.is_empty()
+            && bits::size(self.body.axes.row) / self.body.axes.lanes * self.cost <= UNROLLED_ROW
     }
 
     pub fn emit(&self, em: &mut Emitter, point: &Point, sums: &[Value]) -> Vec<Value> {
@@ -74,6 +95,7 @@ impl<'a> Row<'a> {
         let mut run = Run::new(em, axes, point.with(axes.row, zero), Some(&self.cuts));
         run.analyse_nest(em, self.body.nest);
         let (assumed, unmasked) = self.unmasked(em, &run);
+        let assumed = Assumed { held: self.held.clone(), ..assumed };
         let reaches_end = em.b.compare_int(Compare::Eq, run.last, i64::from(length) - 1);
         let cached = self.streams.map(|streams| em.b.not(streams));
         let whole = em.all([reaches_end, unmasked, run.exact].into_iter().chain(cached));
@@ -84,9 +106,7 @@ impl<'a> Row<'a> {
             if whole {
                 let end = em.count(length);
                 let at_once = self.at_once(em, &run, self.body.nest, end, sums);
-                let vectors = length / axes.positions();
-                let unroll =
-                    if vectors * self.cost <= UNROLLED_ROW && axes.minor.is_empty() { vectors } else { self.unroll };
+                let unroll = if self.is_unrolled_whole() { length / axes.lanes } else { self.unroll };
                 return at_once.unwrap_or_else(|| self.body.unmasked_loop(em, &run, &assumed, end, unroll, sums));
             }
             let unroll = if is_short { 1 } else { self.unroll };
@@ -228,6 +248,30 @@ impl<'a> Row<'a> {
         }
         Body { nest, prefetches: &[], ..self.body }.masked_loop(em, run, bounds, sums)
     }
+}
+
+/// Loads the scratch arrays that every row reads alike into up to half of the registers.
+fn hold_invariant_reads(em: &mut Emitter, nest: &Nest, axes: &Axes) -> Vec<(Expr, Vec<Value>)> {
+    let (vectors, writes) = (bits::size(axes.row) / axes.lanes, nest.writes());
+    let is_invariant = |&read: &Expr| {
+        em.exprs[read].bits == axes.row
+            && axes.lanes > 1
+            && em.exprs.as_array(read).is_some_and(|array| {
+                em.exprs.stride(array, axes.row) == Stride::Known(1)
+                    && writes.iter().all(|write| write.place != array.place)
+            })
+    };
+    let room = if axes.outer.is_empty() { 0 } else { em.level.vector_registers() / 2 / vectors };
+    let reads: Vec<Expr> = em.exprs.parts(nest.roots()).into_iter().filter(is_invariant).take(room as usize).collect();
+    let hold = |read: Expr| {
+        let array = em.exprs.as_array(read).expect("only arrays are held");
+        let vector = |index: u32| {
+            let point = Point::default().with(axes.row, em.count(index * axes.lanes));
+            em.load_at(array, &point, axes.lanes)
+        };
+        (read, (0..vectors).map(vector).collect())
+    };
+    reads.into_iter().map(hold).collect()
 }
 
 /// The parts of a mask that are constant along the run.

@@ -15,6 +15,8 @@ pub struct Assumed {
     pub contiguous: Vec<Expr>,
     /// Whether the stores are aligned, and should bypass the caches.
     pub streams: bool,
+    /// Reads whose vectors, from the start of the row, are loaded already.
+    pub held: Vec<(Expr, Vec<Value>)>,
 }
 
 #[derive(Clone)]
@@ -40,6 +42,7 @@ impl<'a> Step<'a> {
         let ty = Type::vector(em.exprs[expr].elem, self.run.axes.lanes);
         let value = match (self.run.known(expr), em.exprs[expr].node) {
             _ if self.is_assumed(em, expr) => em.b.int(ty, 1),
+            _ if let Some(held) = self.held(em, expr) => held,
             (Form::Uniform(value), _) => em.b.splat(*value, ty.lanes()),
             (Form::Linear(line), _) => self.line(em, line),
             (_, Node::Map(op)) => {
@@ -50,6 +53,11 @@ impl<'a> Step<'a> {
         };
         self.values.insert(expr, value);
         value
+    }
+
+    fn held(&self, em: &Emitter, read: Expr) -> Option<Value> {
+        let (_, vectors) = self.assumed?.held.iter().find(|(held, _)| *held == read)?;
+        Some(vectors[(em.b.bits_of(self.offset)? / u64::from(self.run.axes.lanes)) as usize])
     }
 
     fn is_assumed(&self, em: &mut Emitter, expr: Expr) -> bool {
