@@ -101,3 +101,15 @@ def test_an_unused_reduction_of_a_product_that_an_earlier_branch_stored():
     kernel[(1,)](a, counts, out, 3)
     assert torch.equal(out[:5], (a @ a)[:5]) and not out[5:].any()
     assert counts.tolist() == [5, 0, 1, 2]
+
+
+def test_the_padding_of_a_table_is_not_looked_up_when_there_is_none():
+    @triton.jit
+    def kernel(table, x, out, n):
+        at = tl.arange(0, 256)
+        index = tl.load(table + at, at < n, -(1 << 30))
+        tl.store(out + at, tl.exp2(tl.load(x + index)))
+
+    table, x, out = torch.randperm(256, dtype=torch.int32), integers(256), torch.zeros(256)
+    kernel[(1,)](table, x, out, 256)
+    torch.testing.assert_close(out, x[table].exp2())

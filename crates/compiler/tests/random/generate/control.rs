@@ -75,7 +75,7 @@ impl Generator {
         results
     }
 
-    fn for_loop(
+    pub(super) fn for_loop(
         &mut self,
         initial: &[Value],
         turn: impl FnOnce(&mut Self, Value, &[Value]) -> Vec<Value>,

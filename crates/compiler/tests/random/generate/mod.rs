@@ -7,6 +7,7 @@
 mod addresses;
 mod control;
 mod dots;
+mod idioms;
 mod masks;
 mod reductions;
 mod statements;
@@ -113,6 +114,9 @@ impl Generator {
             self.elems.push(if self.rng.percent(50) { common } else { self.rng.pick(&ELEMS) });
         }
         self.statements();
+        if self.rng.percent(25) {
+            self.idiom();
+        }
         self.output();
         let Generator { b, mut rng, arguments, grid, aliased, contract, .. } = self;
         let mut function = b.finish();

@@ -57,7 +57,7 @@ impl Generator {
         (op, if op == Mul { self.b.binary_int(Or, tile, 1) } else { tile })
     }
 
-    fn apply(
+    pub(super) fn apply(
         &mut self,
         op: TileOp,
         tiles: &[Value],
@@ -97,6 +97,14 @@ impl Generator {
                 self.apply(op, &[tile], shape, |b, x, y| {
                     let less = b.compare(Compare::SLt, x[0], y[0]);
                     b.branch(less, |_, taken| if taken { y.to_vec() } else { x.to_vec() })
+                })
+            }
+            8 if self.odd() => {
+                // A loop makes the combiner take one element at a time.
+                let tile = self.value(int);
+                self.apply(op, &[tile], shape, |b, x, y| {
+                    let bounds = [0, 1, 1].map(|bound| b.int(Elem::I32, bound));
+                    b.repeat(bounds, x, |b, _, sum| vec![b.binary(Add, sum[0], y[0])])
                 })
             }
             5 | 6 if ordered => {
