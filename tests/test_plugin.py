@@ -93,8 +93,9 @@ def test_fp_fusion_can_be_turned_off():
     assert out[0] == 2**-12
 
 
-def test_kernels_are_named_for_perf(script):
-    pid = script("import os, kernels; kernels.check_add(); print(os.getpid())", OARLOCK_PERF_MAP="1").strip()
+@pytest.mark.parametrize("variable", ["OARLOCK_PERF_MAP", "PERF_BUILDID_DIR"])
+def test_kernels_are_named_for_perf(script, variable):
+    pid = script("import os, kernels; kernels.check_add(); print(os.getpid())", **{variable: "1"}).strip()
     path = Path(f"/tmp/perf-{pid}.map")
     start, size, name = path.read_text().split()
     path.unlink()

@@ -227,10 +227,9 @@ pub enum LoopOp {
     Gather,
     /// `(pointer, value)`.
     Store,
-    /// `(pointer, value)`: a store that bypasses the caches. The pointer is aligned to the value's size.
+    /// `(pointer, value)`: a store that bypasses the caches. The pointer is aligned to the value's size, or to 64
+    /// bytes if that is less. The runtime orders such stores at the end of a launch.
     StreamingStore,
-    /// Orders earlier streaming stores before later stores.
-    StreamingFence,
     /// `(pointer, value, mask)`; also for scalars.
     MaskedStore,
     /// `(pointers, values, mask)`.

@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 
-use oarlock_abi::{Context, Helper, HelperFn, Level};
+use oarlock_abi::{Context, Helper, HelperFn};
 use oarlock_ir::{Atomic, Binary, Elem, LoopOp, Ordering, Type};
 
 use crate::writer::{STREAMING, Ty, Val, Writer, list};
@@ -29,11 +29,9 @@ impl Writer {
         match (op, operands) {
             (LoopOp::Store, [pointer, value]) => self.store(pointer, value),
             (LoopOp::StreamingStore, [pointer, value]) => {
-                let bytes = value.ty.lanes() * value.ty.elem.bytes();
+                let bytes = (value.ty.lanes() * value.ty.elem.bytes()).min(64);
                 self.line(format!("store {value}, {pointer}, align {bytes}{STREAMING}"));
             }
-            (LoopOp::StreamingFence, []) if self.machine == Level::Neon => self.line("fence release"),
-            (LoopOp::StreamingFence, []) => self.line("call void @llvm.x86.sse.sfence()"),
             (LoopOp::MaskedStore, [pointer, value, mask]) => self.masked_store(pointer, value, mask),
             (LoopOp::Scatter, [pointers, values, mask]) => self.scatter(pointers, values, mask),
             (&LoopOp::Prefetch { level, write }, [pointer]) => {

@@ -19,7 +19,9 @@ pub struct Kernel {
 impl Kernel {
     pub fn load(object: &[u8], info: KernelInfo) -> Result<Kernel, Error> {
         let kernel = Kernel { code: Code::load(object)?, info, history: History::default() };
-        if std::env::var_os("OARLOCK_PERF_MAP").is_some_and(|value| !value.is_empty() && value != "0") {
+        // `perf` sets the second variable for the command that it runs.
+        let asked = std::env::var_os("OARLOCK_PERF_MAP").filter(|value| !value.is_empty()).map(|value| value != "0");
+        if asked.unwrap_or_else(|| std::env::var_os("PERF_BUILDID_DIR").is_some()) {
             kernel.add_to_perf_map()?;
         }
         Ok(kernel)

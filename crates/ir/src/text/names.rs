@@ -216,7 +216,7 @@ fn loop_op(name: &str, settings: &[&str]) -> Option<LoopOp> {
         ("call", [helper]) => Call(named(helper, &Helper::ALL)?),
         ("native", [native]) => Native(named(native, NATIVE)?),
         (_, []) => {
-            let stores = [Store, StreamingStore, StreamingFence, MaskedStore, Scatter];
+            let stores = [Store, StreamingStore, MaskedStore, Scatter];
             [Splat, Reinterpret, Any, MaskedLoad, Gather, StopIf]
                 .into_iter()
                 .chain(stores)

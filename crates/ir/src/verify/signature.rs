@@ -208,7 +208,6 @@ fn vector(op: &LoopOp, inputs: &[Type], outputs: &[Type]) -> bool {
         (L::MaskedStore, &[pointer, data, mask], []) => access(pointer, data) && mask == data.with_elem(I1),
         (L::Gather, &[pointers, mask, other], &[ty]) => other == ty && lane_access(pointers, mask, ty),
         (L::Scatter, &[pointers, data, mask], []) => lane_access(pointers, mask, data),
-        (L::StreamingFence, [], []) => true,
         (L::Prefetch { level: 1 | 2, .. }, &[pointer], []) => is_scalar(pointer, Ptr),
         (L::Atomic(kind, _), _, _) => shaped(inputs, Shape::SCALAR) && atomic(*kind, inputs, outputs),
         (L::Call(_), [context, words @ ..], &[ty]) => {
