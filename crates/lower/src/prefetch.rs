@@ -12,9 +12,9 @@ use crate::nest::{Axes, Point, Stride};
 
 pub const LINE_BYTES: u32 = 64;
 /// Small tiles are fetched several at a time, to stay about this far ahead.
-const LEAD_BYTES: u32 = 2048;
+const LEAD_BYTES: u32 = 8 << 10;
 /// Larger tiles would push what is in use out of the first-level cache…
-const FIRST_LEVEL_BYTES: u32 = 8 << 10;
+const FIRST_LEVEL_BYTES: u32 = 16 << 10;
 /// …or out of the second.
 const LARGEST_TILE_BYTES: u32 = 128 << 10;
 
@@ -62,7 +62,7 @@ impl Emitter {
         };
         let looked_up: Vec<Access> = loads.iter().filter(is_looked_up).copied().collect();
         let prefetch = |access: Access| {
-            let lead = (2 * LEAD_BYTES / (bits::size(axes.row) * access.elem.bytes())).clamp(1, 16);
+            let lead = (LEAD_BYTES / 2 / (bits::size(axes.row) * access.elem.bytes())).clamp(1, 16);
             let later = self.b.binary_int(Binary::Add, at, lead.into());
             let later = self.b.binary_int(Binary::UMin, later, i64::from(bits::size(rows)) - 1);
             let [here, there] = [at, later].map(|at| {
@@ -87,7 +87,7 @@ impl Emitter {
             let Some(origin) = self.tile_origin(access) else { continue };
             let step = self.usual_step(origin);
             let distance = self.b.binary_int(Binary::Mul, step, (LEAD_BYTES / bytes).clamp(1, 8).into());
-            // A row that is not aligned shares its first line with the tile before it, so aim at the far end.
+            // A row that is not aligned ends in one more line, so aim at the far end of each.
             let distance = self.b.binary_int(Binary::Add, distance, i64::from(LINE_BYTES) - 1);
             let level = if bytes <= FIRST_LEVEL_BYTES { 1 } else { 2 };
             prefetches.push(Prefetch { access, distance, level, write: index < writes });

@@ -4,12 +4,13 @@
 
 use oarlock_ir::{Binary, Compare, Control, Elem, Loc, LoopOp, Type, Value};
 
+use super::Axes;
 use super::run::Line;
 use super::vector::Step;
 use crate::emitter::Emitter;
 use crate::expr::{Access, Expr, Place};
 use crate::notes::Slowdown;
-use crate::prefetch::Prefetch;
+use crate::prefetch::{LINE_BYTES, Prefetch};
 
 /// Addresses that span more vectors than this are gathered.
 const MOST_WINDOWS: i64 = 4;
@@ -29,7 +30,7 @@ enum Pattern {
 impl Step<'_> {
     fn pattern(&self, em: &mut Emitter, access: Access) -> Pattern {
         let Some(mut line) = self.run.line(em, self.run.known(access.pointer)) else { return Pattern::Scattered };
-        let (axes, size) = (self.run.axes, i64::from(access.elem.bytes()));
+        let (axes, size) = (Axes { lanes: self.lanes, ..self.run.axes.clone() }, i64::from(access.elem.bytes()));
         if self.assumed.is_some_and(|assumed| assumed.contiguous.contains(&access.pointer)) {
             line.step = em.count(size);
         }
@@ -62,7 +63,7 @@ impl Step<'_> {
     }
 
     fn active(&mut self, em: &mut Emitter, mask: Expr) -> Value {
-        let mut active = self.inside.unwrap_or_else(|| em.b.int(Type::vector(Elem::I1, self.run.axes.lanes), 1));
+        let mut active = self.inside.unwrap_or_else(|| em.b.int(Type::vector(Elem::I1, self.lanes), 1));
         for conjunct in em.exprs.conjuncts(mask) {
             let holds = self.value(em, conjunct);
             active = em.b.binary(Binary::And, active, holds);
@@ -134,8 +135,11 @@ impl Step<'_> {
             Pattern::Near(start, _) | Pattern::Guarded(start, _) => start,
             _ => return,
         };
-        let address = em.b.add_ptr(start, distance, 1);
-        em.b.effect(LoopOp::Prefetch { level, write }, &[address]);
+        let first = em.b.add_ptr(start, distance, 1);
+        for offset in (0..self.lanes * access.elem.bytes()).step_by(LINE_BYTES as usize) {
+            let address = em.b.add_bytes(first, offset.into());
+            em.b.effect(LoopOp::Prefetch { level, write }, &[address]);
+        }
     }
 
     /// Evaluates what a store needs, so that it can follow other stores that overwrite its inputs.
@@ -242,7 +246,7 @@ fn store_contiguous(em: &mut Emitter, pointer: Value, value: Value, mask: Value)
     }
 }
 
-fn split(em: &mut Emitter, vector: Value, parts: usize) -> Vec<Value> {
+pub(super) fn split(em: &mut Emitter, vector: Value, parts: usize) -> Vec<Value> {
     let width = em.b.ty(vector).lanes() / parts as u32;
     (0..parts as u32).map(|part| em.b.shuffle(vector, vector, part * width..(part + 1) * width)).collect()
 }

@@ -2,9 +2,11 @@
 
 use oarlock_ir::{Binary, Cast, Compare, Control, Elem, Value};
 
+use super::access::split;
 use super::reduce::Accumulators;
 use super::vector::Assumed;
 use super::{Axes, Nest, Run, Step};
+use crate::bits;
 use crate::emitter::Emitter;
 use crate::prefetch::{LINE_BYTES, Prefetch};
 
@@ -14,9 +16,22 @@ pub struct Body<'a> {
     pub axes: &'a Axes,
     pub accumulators: &'a Accumulators<'a>,
     pub prefetches: &'a [Prefetch],
+    /// Whether the copies of an unrolled loop go in step, as one wide vector. The processor overlaps long chains of
+    /// arithmetic better that way, at the price of registers.
+    pub in_step: bool,
 }
 
 impl Body<'_> {
+    /// The loop's own prefetches miss the first line of a row that is not aligned, which shows if it is short.
+    pub fn prefetch_first_lines(&self, em: &mut Emitter, run: &Run) {
+        for prefetch in self.prefetches {
+            if bits::size(self.axes.row) * prefetch.access.elem.bytes() >= 4 * LINE_BYTES {
+                let distance = em.b.binary_int(Binary::Sub, prefetch.distance, i64::from(LINE_BYTES) - 1);
+                Step::new(run, em.count(0)).prefetch(em, &Prefetch { distance, ..*prefetch });
+            }
+        }
+    }
+
     /// Covers the run up to `end`, which is a multiple of `unroll` vectors.
     pub fn unmasked_loop(
         &self,
@@ -27,20 +42,23 @@ impl Body<'_> {
         unroll: u32,
         sums: &[Value],
     ) -> Vec<Value> {
-        let positions = self.axes.positions();
+        let (positions, together) =
+            (self.axes.positions(), if self.in_step && assumed.held.is_empty() { unroll } else { 1 });
         let bounds = [em.count(0), end, em.count(positions * unroll)];
         em.repeat(bounds, sums, |em, offset, sums| {
             let copy = |index: u32| {
                 let mut step = Step::new(run, em.b.binary_int(Binary::Add, offset, (index * positions).into()));
-                step.assumed = Some(assumed);
+                (step.assumed, step.lanes) = (Some(assumed), self.axes.lanes * together);
                 for prefetch in self.prefetches.iter().filter(|prefetch| !(prefetch.write && assumed.streams)) {
                     if (index * self.axes.lanes * prefetch.access.elem.bytes()).is_multiple_of(LINE_BYTES) {
                         step.prefetch(em, prefetch);
                     }
                 }
-                self.step(em, &mut step)
+                let inputs: Vec<Vec<Value>> =
+                    self.step(em, &mut step).into_iter().map(|wide| split(em, wide, together as usize)).collect();
+                (0..together as usize).map(move |part| inputs.iter().map(|parts| parts[part]).collect())
             };
-            let inputs = (0..unroll).map(copy).collect();
+            let inputs = (0..unroll).step_by(together as usize).flat_map(copy).collect();
             self.accumulators.add(em, sums, inputs, None)
         })
     }

@@ -130,7 +130,7 @@ impl Emitter {
         let accumulators = Accumulators::new(self, &nest.reductions, axes.lanes);
         let (accesses, lowest) = (nest.accesses(&self.exprs), axes.minor.first().copied().unwrap_or(axes.row));
         let prefetches = self.prefetches(&accesses, nest.stores.len(), lowest);
-        let body = Body { nest: &nest, axes: &axes, accumulators: &accumulators, prefetches: &[] };
+        let body = Body { nest: &nest, axes: &axes, accumulators: &accumulators, prefetches: &[], in_step: false };
         let row = Row::new(self, body);
         self.work += u64::from(bits::size(nest.domain) / axes.lanes) * u64::from(row.cost.div_ceil(2)) + 4;
         let mut row = |em: &mut Emitter, point: &Point, sums: Vec<Value>| {

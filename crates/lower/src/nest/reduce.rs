@@ -93,7 +93,7 @@ impl<'a> Accumulators<'a> {
                 let chain = |steps: &[Vec<Value>]| {
                     steps[1..].iter().fold(steps[0].clone(), |sum, step| combiner.on_vectors(em, &sum, step))
                 };
-                level = level.chunks(4).map(chain).collect();
+                level = level.chunks(if accumulator.ops.is_some() { 4 } else { 2 }).map(chain).collect();
             }
             level[0].extend(accumulator.ops.is_none().then(|| em.b.int(Type::vector(Elem::I1, self.lanes), 1)));
             result.extend(accumulator.merge(em, sum, &level[0], only));

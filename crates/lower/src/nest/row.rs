@@ -65,11 +65,22 @@ impl<'a> Row<'a> {
             // Each copy would have an address for each piece, and they would not fit the registers.
             _ if !axes.minor.is_empty() => 1,
             0..=HEAVY => 4,
+            _ if cost <= 4 * HEAVY && em.level.vector_registers() >= 32 => 4,
             _ if cost <= 4 * HEAVY => 2,
             _ => 1,
         };
         let streams = streaming::is_possible(exprs, nest, axes).then_some(em.streaming);
-        let mut row = Row { body, accesses, cuts, cost, unroll: unroll.min(vectors), streams, held: vec![] };
+        let in_step = axes.minor.is_empty()
+            && (cost > HEAVY || nest.reductions.iter().any(|reduction| reduction.inputs.len() > 1));
+        let mut row = Row {
+            body: Body { in_step, ..body },
+            accesses,
+            cuts,
+            cost,
+            unroll: unroll.min(vectors),
+            streams,
+            held: vec![],
+        };
         if row.is_unrolled_whole() {
             row.held = hold_invariant_reads(em, nest, axes);
         }
@@ -105,6 +116,7 @@ impl<'a> Row<'a> {
         em.branch(whole, |em, whole| {
             if whole {
                 let end = em.count(length);
+                self.body.prefetch_first_lines(em, &run);
                 let at_once = self.at_once(em, &run, self.body.nest, end, sums);
                 let unroll = if self.is_unrolled_whole() { length / axes.lanes } else { self.unroll };
                 return at_once.unwrap_or_else(|| self.body.unmasked_loop(em, &run, &assumed, end, unroll, sums));
@@ -167,7 +179,7 @@ impl<'a> Row<'a> {
         let streams = streams.unwrap_or_else(|| em.b.int(Elem::I1, 0));
         let state = em.branch(streams, |em, streams| {
             assumed.streams = streams;
-            let unroll = if streams { streaming::vectors_per_line(self.body.nest, axes) } else { unroll };
+            let unroll = if streams { streaming::vectors_per_line(self.body.nest, axes).max(unroll) } else { unroll };
             let full = em.b.binary_int(Binary::And, length, -i64::from(axes.positions() * unroll));
             let full = em.b.select(unmasked, full, zero);
             [vec![full], self.body.unmasked_loop(em, run, &assumed, full, unroll, sums)].concat()

@@ -24,6 +24,8 @@ pub struct Step<'a> {
     pub(super) run: &'a Run<'a>,
     /// How far into the run the first lane is.
     offset: Value,
+    /// Those of the run's axes, or a multiple.
+    pub(super) lanes: u32,
     /// The lanes that are still inside the run, unless all are.
     pub(super) inside: Option<Value>,
     pub(super) assumed: Option<&'a Assumed>,
@@ -32,14 +34,14 @@ pub struct Step<'a> {
 
 impl<'a> Step<'a> {
     pub fn new(run: &'a Run<'a>, offset: Value) -> Step<'a> {
-        Step { run, offset, inside: None, assumed: None, values: FxHashMap::default() }
+        Step { run, offset, lanes: run.axes.lanes, inside: None, assumed: None, values: FxHashMap::default() }
     }
 
     pub fn value(&mut self, em: &mut Emitter, expr: Expr) -> Value {
         if let Some(&value) = self.values.get(&expr) {
             return value;
         }
-        let ty = Type::vector(em.exprs[expr].elem, self.run.axes.lanes);
+        let ty = Type::vector(em.exprs[expr].elem, self.lanes);
         let value = match (self.run.known(expr), em.exprs[expr].node) {
             _ if self.is_assumed(em, expr) => em.b.int(ty, 1),
             _ if let Some(held) = self.held(em, expr) => held,
@@ -57,7 +59,7 @@ impl<'a> Step<'a> {
 
     fn held(&self, em: &Emitter, read: Expr) -> Option<Value> {
         let (_, vectors) = self.assumed?.held.iter().find(|(held, _)| *held == read)?;
-        Some(vectors[(em.b.bits_of(self.offset)? / u64::from(self.run.axes.lanes)) as usize])
+        Some(vectors[(em.b.bits_of(self.offset)? / u64::from(self.lanes)) as usize])
     }
 
     fn is_assumed(&self, em: &mut Emitter, expr: Expr) -> bool {
@@ -73,7 +75,7 @@ impl<'a> Step<'a> {
     }
 
     fn line(&self, em: &mut Emitter, line: &Line) -> Value {
-        let (lanes, minor_lanes) = (self.run.axes.lanes, self.run.axes.minor_lanes());
+        let (lanes, minor_lanes) = (self.lanes, self.run.axes.minor_lanes());
         let elem = em.b.ty(line.step).elem;
         let positions = em.b.lanes(elem, (0..lanes).map(|lane| (lane / minor_lanes).into()));
         let minor = em.b.lanes(elem, (0..lanes).map(|lane| line.minor[(lane % minor_lanes) as usize]));
