@@ -124,8 +124,8 @@ fn prints_of_mixed_shapes_go_one_by_one() {
     let print =
         r#""tt.print"(%n, %i) <{hex = true, isSigned = array<i32: 1, 0>, prefix = "\22x\22 "}> : () -> () loc(#call)"#;
     let text = oarlock_ttir::read(&module(&(range("i", 0, 2) + print), "")).unwrap().to_string();
-    assert!(text.starts_with("fn kernel(p: ptr, n: i32) @ \"/work/kernel.py\":1"), "{text}");
-    assert!(text.contains("@ \"/work/ops/triton/kernel.py\":7"), "{text}");
+    assert!(text.starts_with("fn kernel(p: ptr, n: i32) @ \"/app/kernel.py\":1"), "{text}");
+    assert!(text.contains("@ \"/app/ops/triton/kernel.py\":7"), "{text}");
     assert!(text.contains(r#"print["\"x\" (operand 0) ", hex, signed]"#), "{text}");
     assert!(text.contains(r#"print["\"x\" (operand 1) ", hex, unsigned]"#), "{text}");
 }

@@ -10,7 +10,7 @@ use oarlock_interp::{Buffers, Launch};
 /// A module whose kernel takes `%p`, a pointer to `i32`, and `%n`, an `i32`.
 fn module(body: &str, other_functions: &str) -> String {
     format!(
-        r#"#loc = loc("/work/kernel.py":1:0)
+        r#"#loc = loc("/app/kernel.py":1:0)
         "builtin.module"() ({{
           "tt.func"() <{{function_type = (!tt.ptr<i32>, i32) -> (), sym_name = "kernel"}}> ({{
           ^entry(%p: !tt.ptr<i32> loc("p"(#loc)), %n: i32 loc("n"(#loc))):
@@ -19,7 +19,7 @@ fn module(body: &str, other_functions: &str) -> String {
           }}) {{noinline = false}} : () -> () loc(#loc)
           {other_functions}
         }}) : () -> ()
-        #user = loc("/work/ops/triton/kernel.py":7:3 to :9)
+        #user = loc("/app/ops/triton/kernel.py":7:3 to :9)
         #library = loc("/env/site-packages/triton/language/standard.py":200:1)
         #call = loc(callsite("x"(#library) at #user))"#
     )

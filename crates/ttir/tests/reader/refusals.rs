@@ -22,7 +22,7 @@ fn chain(length: usize, calls: usize) -> String {
 fn errors_name_the_users_line_and_the_op() {
     let at = |op: &str| refusal(&format!("{op} loc(#call)"), "");
     let unknown = at("\"tt.novel\"() : () -> ()");
-    assert_eq!(unknown, "/work/ops/triton/kernel.py:7: `tt.novel`: this operation is not supported");
+    assert_eq!(unknown, "/app/ops/triton/kernel.py:7: `tt.novel`: this operation is not supported");
     assert!(at(&op("r", "ub.poison", "", "", "f4E2M1FN")).ends_with("the type f4E2M1FN is not supported"));
     assert!(at(&op("r", "ub.poison", "", "", "tensor<3xf32>")).contains("powers of two"));
     assert!(at(&op("r", "arith.addi", "%n", "", "i32")).ends_with("`arith.addi`: it has 1 operands, not 2"));
