@@ -34,7 +34,13 @@ impl Lines {
         let source = exprs.loads([operand]).into_iter().max_by_key(|load| exprs[load.pointer].bits.count_ones())?;
         let is_within_line = |&bit: &u32| matches!(exprs.stride(source, 1 << bit), Stride::Known(stride) if stride.unsigned_abs() < (LINE_BYTES / source.elem.bytes()).into());
         let all = exprs[source.pointer].bits;
-        let within: Bits = bits::each(all).filter(is_within_line).map(|bit| 1 << bit).sum();
+        let mut within: Bits = bits::each(all).filter(is_within_line).map(|bit| 1 << bit).sum();
+        // Where no stride is known, packing bets on the last axis too.
+        if within == 0 {
+            let per_line = (LINE_BYTES / source.elem.bytes()).ilog2() as usize;
+            let is_unknown = |&bit: &u32| exprs.stride(source, 1 << bit) == Stride::Runtime;
+            within = bits::each(all).take(per_line).take_while(is_unknown).map(|bit| 1 << bit).sum();
+        }
         let origin = em.tile_origin(source).filter(|_| within != 0)?;
 
         // After the last turn comes the first of the next program.

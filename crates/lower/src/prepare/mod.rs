@@ -2,6 +2,7 @@
 
 mod carry_offsets;
 mod count_loops;
+mod flatten_branches;
 mod reduce_early;
 
 use oarlock_ir::{Function, remove_dead_code};
@@ -19,6 +20,8 @@ pub fn prepare(kernel: &Function) -> Function {
         let Some(next) = carry_offsets::run(&kernel) else { break };
         kernel = next;
     }
+    // Last, since a select would hide from the rounds above that a tile only moves.
+    kernel = flatten_branches::run(&kernel);
     remove_dead_code(&mut kernel);
     kernel
 }
