@@ -125,3 +125,15 @@ def test_a_tensor_of_more_than_2_to_the_31_elements():
     increment[(5,)](x, 2**21 - 2, n)
     assert x[2**31 - 2056 :].tolist() == [0] * 8 + [1] * 5048 + [0] * 8
     assert not x[:4096].any()
+
+
+def test_a_loop_is_unrolled_as_asked():
+    @triton.jit
+    def kernel(total, turns):
+        for i in tl.range(0, turns, loop_unroll_factor=4):
+            tl.atomic_add(total, i)
+
+    total = torch.zeros(1, dtype=torch.int32)
+    compiled = kernel[(1,)](total, 10)
+    assert total.item() == 45
+    assert compiled.asm["ttir"].count("tt.atomic_rmw") >= 4
