@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Checks;
+use crate::{Checks, Counts};
 
 /// An element type. Integers carry no sign; the operation does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -151,4 +151,6 @@ pub struct KernelInfo {
     /// parameter that is read or written. A launch that cannot show this needs the build for aliased arguments.
     pub assumes_disjoint: bool,
     pub checks: Option<Checks>,
+    #[serde(default)]
+    pub counts: Counts,
 }

@@ -1,5 +1,7 @@
 //! The pipeline from Triton's IR to an object that the runtime can load.
 
+mod count;
+
 use oarlock_abi::{KernelInfo, Level, Watch};
 pub use oarlock_ir::Error;
 use oarlock_ir::{Function, Location, verify_loop, verify_tile};
@@ -52,6 +54,7 @@ fn pipeline(kernel: &Function, options: &Options) -> Result<Compiled, Error> {
     };
 
     let (mut kernel, mut checks, params) = (oarlock_lower::prepare(kernel), None, kernel.param_names.len());
+    let counts = count::count(&kernel);
     if let Watch::Bounds | Watch::BoundsAndRaces = watch {
         let checked = oarlock_lower::add_checks(&kernel, watch == Watch::BoundsAndRaces);
         (kernel, checks) = (checked.0, Some(checked.1));
@@ -70,7 +73,7 @@ fn pipeline(kernel: &Function, options: &Options) -> Result<Compiled, Error> {
         dumps.push(("s".into(), oarlock_llvm::assembly(&expanded, &backend)?));
     }
     // The runtime supplies the parameters that checking adds.
-    let info = KernelInfo { params: lowered.info.params[..params].to_vec(), checks, ..lowered.info };
+    let info = KernelInfo { params: lowered.info.params[..params].to_vec(), checks, counts, ..lowered.info };
     Ok(Compiled { object, info, notes: lowered.notes, dumps })
 }
 

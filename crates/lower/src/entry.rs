@@ -76,6 +76,7 @@ pub fn lower(kernel: &Function, options: Options) -> Result<Lowered, Error> {
         params,
         sites: em.sites,
         checks: None,
+        counts: Default::default(),
         scratch_bytes,
         work: em.work + kernel.body.insts.len() as u64 / 4,
         has_loops: kernel.body.any(&|inst| matches!(inst.op, Op::For | Op::While)),

@@ -45,6 +45,7 @@ impl Slot {
 pub struct Launcher {
     slots: Vec<(String, Slot)>,
     cooperative: bool,
+    config: String,
 }
 
 /// Triton passes the grid, the stream, the kernel, two kinds of metadata and two hooks ahead of the arguments.
@@ -57,9 +58,9 @@ const ARGUMENTS: usize = 9;
 #[pymethods]
 impl Launcher {
     #[new]
-    fn new(slots: Vec<(String, Bound<PyAny>)>, cooperative: bool) -> PyResult<Launcher> {
+    fn new(slots: Vec<(String, Bound<PyAny>)>, cooperative: bool, config: String) -> PyResult<Launcher> {
         let slots = slots.into_iter().map(|(name, spec)| Ok((name, Slot::new(&spec)?))).collect::<PyResult<_>>()?;
-        Ok(Launcher { slots, cooperative })
+        Ok(Launcher { slots, cooperative, config })
     }
 
     #[pyo3(signature = (*call))]
@@ -90,6 +91,8 @@ impl Launcher {
             grid,
             streaming: arguments.streams(),
             cooperative: self.cooperative,
+            config: &self.config,
+            tensor_bytes: if oarlock_trace::is_recording() { arguments.tensor_bytes() } else { 0 },
         };
         run_hook(call, ENTER_HOOK)?;
         // SAFETY: the compiler made the object for this CPU, and `call` keeps the tensors alive. As on a GPU,
@@ -197,6 +200,14 @@ impl<'a, 'py> Arguments<'a, 'py> {
         self.written().any(|written| {
             self.used.iter().any(|(_, other)| !std::ptr::eq(written, other) && written.may_overlap(other))
         })
+    }
+
+    fn tensor_bytes(&self) -> u64 {
+        let passes = |param: &ParamInfo| u64::from(param.read) + u64::from(param.written);
+        let bytes = |(param, pointer): &(&ParamInfo, Pointer)| {
+            pointer.storage.as_ref().map(|_| passes(param) * pointer.tensor_bytes())
+        };
+        self.used.iter().map(bytes).sum::<Option<u64>>().unwrap_or(0)
     }
 
     /// Whether the output is large, and the launch moves so much that it would not stay in the caches anyway.

@@ -4,6 +4,7 @@ mod errors;
 mod kernel;
 mod launcher;
 mod pointer;
+mod ranges;
 mod scalar;
 mod watch;
 
@@ -17,6 +18,8 @@ mod _native {
     use pyo3::prelude::*;
 
     use crate::errors::{self, CompileError, guard};
+    #[pymodule_export]
+    use crate::ranges::{Span, mark, range_end, range_pop, range_push, range_start};
     #[pymodule_export]
     use crate::{kernel::Kernel, launcher::Launcher};
 

@@ -7,6 +7,7 @@ use oarlock_abi::KernelInfo;
 
 use crate::Error;
 use crate::cost::History;
+use crate::count::Counter;
 use crate::loader::Code;
 
 /// A kernel's code in memory. Any number of threads may launch it at once.
@@ -14,11 +15,13 @@ pub struct Kernel {
     pub(crate) code: Code,
     pub(crate) info: KernelInfo,
     pub(crate) history: History,
+    pub(crate) counter: Counter,
 }
 
 impl Kernel {
     pub fn load(object: &[u8], info: KernelInfo) -> Result<Kernel, Error> {
-        let kernel = Kernel { code: Code::load(object)?, info, history: History::default() };
+        let kernel =
+            Kernel { code: Code::load(object)?, info, history: History::default(), counter: Counter::default() };
         // `perf` sets the second variable for the command that it runs.
         let asked = std::env::var_os("OARLOCK_PERF_MAP").filter(|value| !value.is_empty()).map(|value| value != "0");
         if asked.unwrap_or_else(|| std::env::var_os("PERF_BUILDID_DIR").is_some()) {

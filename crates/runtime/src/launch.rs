@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use oarlock_abi::{Context, KernelInfo};
+use oarlock_trace::{Details, Kind};
 
 use crate::check::Checking;
 use crate::cost::{self, Cost};
@@ -25,6 +26,10 @@ pub struct Launch<'a> {
     pub streaming: bool,
     /// Whether all programs must be running at once, as a grid-wide barrier needs.
     pub cooperative: bool,
+    /// For profiles: the kernel's constexprs, as in `BLOCK=128, EVEN=True`.
+    pub config: &'a str,
+    /// For profiles: the sizes of the tensors that are read plus those of the ones that are written, or 0.
+    pub tensor_bytes: u64,
 }
 
 impl Kernel {
@@ -38,6 +43,7 @@ impl Kernel {
         if programs == 0 {
             return Ok(());
         }
+        let _range = oarlock_trace::span(Kind::Kernel, &self.info.name, || self.details(launch));
         let threads = threads::num_threads()?;
         if launch.cooperative && programs > threads as u64 {
             return Err(Error::Launch(format!(
@@ -62,6 +68,7 @@ impl Kernel {
         let checking = checking.transpose()?;
         let run = Run {
             kernel: self,
+            is_shared: team != Team::Caller,
             state: State { info: &self.info, launch, checking: checking.as_ref(), failure: OnceLock::new() },
             queue: Queue {
                 next: AtomicU64::new(0),
@@ -86,6 +93,18 @@ impl Kernel {
             threads::run(team, threads, &|| _ = run.work())?;
         }
         run.state.failure.into_inner().map_or(Ok(()), Err)
+    }
+
+    #[cold]
+    fn details<'a>(&self, launch: &Launch<'a>) -> Details<'a> {
+        let mut details = Details { grid: launch.grid, config: launch.config, ..Details::default() };
+        if oarlock_trace::is_recording() {
+            let totals = self.counter.totals(&self.info, launch.arguments, launch.grid);
+            // A lookup touches less than its table, and a matmul reads its operands many times over.
+            details.bytes = launch.tensor_bytes.min(if totals.bytes == 0 { u64::MAX } else { totals.bytes });
+            details.flops = totals.flops;
+        }
+        details
     }
 
     fn count_programs(&self, launch: &Launch) -> Result<u64, Error> {
@@ -144,6 +163,7 @@ impl Queue {
 
 struct Run<'a> {
     kernel: &'a Kernel,
+    is_shared: bool,
     state: State<'a>,
     queue: Queue,
 }
@@ -164,9 +184,13 @@ impl Run<'_> {
         };
         let _mode = DefaultFloatMode::enter();
         let mut fresh = true;
+        let mut _range = None;
         while !self.state.has_failed()
             && let Some((begin, end)) = self.queue.claim()
         {
+            if fresh && self.is_shared {
+                _range = Some(oarlock_trace::span(Kind::Work, &self.state.info.name, Details::default));
+            }
             // SAFETY: the caller of `launch` vouches for the code and the arguments; the arena is this thread's.
             let stopped = unsafe { (self.kernel.code.entry)(&context, begin, end, scratch, fresh.into()) };
             if stopped != 0 && !self.state.has_failed() {

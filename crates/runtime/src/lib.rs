@@ -2,6 +2,7 @@
 
 mod check;
 mod cost;
+mod count;
 mod error;
 mod float_mode;
 mod helpers;

@@ -44,6 +44,7 @@ fn info() -> KernelInfo {
         waits: false,
         assumes_disjoint: false,
         checks: None,
+        counts: Default::default(),
     }
 }
 

@@ -5,6 +5,7 @@ and for checking can be made when a launch first needs them.
 """
 
 import json
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -31,13 +32,15 @@ def build(recipe: Recipe) -> bytes:
     entry = cache.Entry("kernel.bin", build_id(), *recipe)
     binary = entry.read()
     if binary is None:
-        code, info = _native.compile(
-            recipe.ttir,
-            level=recipe.level,
-            assume_disjoint=recipe.assume_disjoint,
-            contract=recipe.contract,
-            watch=recipe.watch,
-        )
+        name = re.search(r'sym_name = "([^"]*)"', recipe.ttir)
+        with _native.Span("compile", f"{name[1] if name else 'a kernel'} for {recipe.level}"):
+            code, info = _native.compile(
+                recipe.ttir,
+                level=recipe.level,
+                assume_disjoint=recipe.assume_disjoint,
+                contract=recipe.contract,
+                watch=recipe.watch,
+            )
         binary = json.dumps([recipe, info]).encode() + b"\n" + code
         entry.write(binary)
     return binary

@@ -11,6 +11,7 @@ def extend_compiler() -> None:
     """Lets launches take NumPy arrays and Paddle counts, and checks cache entries before Triton reads them."""
     from triton.compiler.errors import CompilationError
 
+    from .. import _native
     from . import arguments, cache, counts
 
     # `triton.runtime.jit` and others are shadowed by functions of the same name.
@@ -25,9 +26,10 @@ def extend_compiler() -> None:
             binder.__globals__["specialize_impl"] = arguments.specialize
         return binder
 
-    def compile_with_advice(*args: Any, **kwargs: Any) -> Any:
+    def compile_with_advice(kernel: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            return stock_compile(*args, **kwargs)
+            with _native.Span("compile", kernel.__name__):
+                return stock_compile(kernel, *args, **kwargs)
         except CompilationError as error:
             # Only the caller has the arguments, and wrapping it instead would slow every launch.
             launch = sys._getframe(1).f_locals

@@ -3,7 +3,7 @@
 import hashlib
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from .. import _native
@@ -35,6 +35,19 @@ def get_device_properties(device: object = None) -> dict[str, int]:
     }
 
 
+def describe_config(values: Mapping[str, Any]) -> str:
+    """For profiles. A function or a type goes by its name."""
+    values = {name: getattr(value, "value", value) for name, value in values.items()}
+    text = ", ".join(f"{name}={getattr(value, '__name__', value)}" for name, value in values.items())
+    return text.encode(errors="replace").decode()
+
+
+def _config(source: Any) -> str:
+    params = source.fn.params if hasattr(source, "fn") else []
+    declared = [param for param in params if param.is_constexpr and (param.num,) in source.constants]
+    return describe_config({param.name: source.constants[param.num,] for param in declared})
+
+
 def make_launcher(source: Any, metadata: Any) -> Callable[..., None]:
     constants = getattr(source, "constants", {})
 
@@ -50,7 +63,7 @@ def make_launcher(source: Any, metadata: Any) -> Callable[..., None]:
     # A kernel read from an IR file has numbers for names.
     position = source.fn.arg_names.index if hasattr(source, "fn") else int
     slots = [(str(name), slot((position(name),), ty)) for name, ty in source.signature.items()]
-    launcher = _native.Launcher(slots, bool(metadata.launch_cooperative_grid))
+    launcher = _native.Launcher(slots, bool(metadata.launch_cooperative_grid), _config(source))
     if metadata.takes_int64_address:
         return counts.refusing_counts(launcher, metadata.name, [name for name, _ in slots])
     return launcher

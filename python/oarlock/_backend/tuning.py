@@ -19,6 +19,7 @@ from triton.runtime.jit import JITFunction, TensorWrapper
 from .. import CompileError, _native
 from . import cache
 from .arguments import is_instance
+from .loading import describe_config
 from .version import build_id
 
 _QUIET_SECONDS = 2.0
@@ -91,7 +92,11 @@ class _Search:
         tuner, start = self.tuner, time.perf_counter()
         entry = self._disk_entry(configs)
         stored = entry.read() if entry else None
-        timings = json.loads(stored) if stored else self._measure(configs)
+        if stored:
+            timings = json.loads(stored)
+        else:
+            with _native.Span("tune", self.kernel.__name__):
+                timings = self._measure(configs)
         if entry and not stored and min(timings) != _UNUSABLE:
             entry.write(json.dumps(timings, default=float).encode())
         best = configs[timings.index(min(timings))]
@@ -139,7 +144,8 @@ class _Search:
                     timings.append(_UNUSABLE)
                     continue
                 if work not in measured:
-                    timing = self.tuner._bench(*self.args, config=config, **self.kwargs)
+                    with _native.Span("trial", self.kernel.__name__, describe_config(config.kwargs)):
+                        timing = self.tuner._bench(*self.args, config=config, **self.kwargs)
                     measured[work] = list(timing) if isinstance(timing, list | tuple) else [timing] * 3
                 timings.append(measured[work])
         return timings

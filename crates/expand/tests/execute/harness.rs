@@ -51,6 +51,7 @@ pub fn compile(function: &Function, params: usize) -> Vec<Compiled> {
             waits: false,
             assumes_disjoint: false,
             checks: None,
+            counts: Default::default(),
         };
         runs_here(level).then(|| Compiled { level, kernel: Kernel::load(&object, info).unwrap() })
     };

@@ -1,0 +1,255 @@
+//! The file that all processes of a recording write to, and that is turned into a trace afterwards.
+//!
+//! It is made of chunks: a header, then each thread's records. A thread writes to a chunk that it has mapped, and
+//! appends a copy to the file when that is full. The kernel thus holds every record as soon as it is written, and
+//! nothing needs flushing when a process dies.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicU64};
+
+/// Ends in the format's version.
+pub const MAGIC: [u8; 16] = *b"oarlock-spool-1\n";
+/// A multiple of every page size.
+pub const CHUNK_BYTES: usize = 64 << 10;
+/// Longer names and configs are cut.
+pub const MAX_TEXT_BYTES: usize = 1024;
+/// Deeper ranges are dropped, so that pushes without pops take no memory.
+pub const MAX_DEPTH: usize = 4096;
+
+/// The spools of the recordings that this process is part of, one a line.
+pub fn paths() -> Vec<PathBuf> {
+    use std::os::unix::ffi::OsStrExt;
+    let list = std::env::var_os("_OARLOCK_SPOOLS").unwrap_or_default();
+    let lines = list.as_bytes().split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
+    lines.map(|line| std::ffi::OsStr::from_bytes(line).into()).collect()
+}
+
+/// Nanoseconds, by a clock that all processes share.
+#[inline]
+pub fn now() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: it writes only to `time`.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// Which occurrences of a range to record.
+#[derive(Clone, Copy)]
+pub struct Window<'a> {
+    /// `*` stands for any text.
+    pub pattern: &'a str,
+    pub skip: u64,
+    pub count: u64,
+}
+
+/// The first chunk. Any bytes make a valid one.
+#[repr(C)]
+pub struct Header {
+    magic: [u8; 16],
+    /// When the recording ended, or 0.
+    pub end: AtomicU64,
+    pub(crate) skip: u64,
+    /// 0 if there is no window.
+    pub(crate) count: u64,
+    pattern_bytes: u64,
+    /// In how many processes the window is open.
+    pub(crate) open_windows: AtomicU64,
+    pattern: [u8; MAX_TEXT_BYTES],
+    pub(crate) chunks: AtomicU64,
+    /// How many more ranges and marks may be recorded.
+    pub(crate) allowance: AtomicU64,
+    pub dropped: AtomicU64,
+    /// The most occurrences of the window's range in any process.
+    pub occurrences: AtomicU64,
+    /// The error that stopped a thread from writing, or 0.
+    pub errno: AtomicI32,
+}
+
+impl Header {
+    pub(crate) fn pattern(&self) -> &[u8] {
+        &self.pattern[..(self.pattern_bytes as usize).min(MAX_TEXT_BYTES)]
+    }
+
+    pub fn window(&self) -> Option<Window<'_>> {
+        let pattern = std::str::from_utf8(self.pattern()).ok()?;
+        (self.count != 0).then_some(Window { pattern, skip: self.skip, count: self.count })
+    }
+}
+
+/// The start of every other chunk.
+#[repr(C)]
+pub(crate) struct ChunkHeader {
+    /// The number of the mapped chunk that these records were written to.
+    pub stream: u64,
+    /// How many times that chunk had been filled before.
+    pub sequence: AtomicU64,
+    /// Bytes of records.
+    pub used: AtomicU64,
+}
+
+pub(crate) const RECORDS_START: usize = size_of::<ChunkHeader>();
+
+/// Returns a chunk's stream, its place in that stream, and its records.
+pub fn parse_chunk(chunk: &[u8]) -> Option<(u64, u64, &[u8])> {
+    let word = |index: usize| Some(u64::from_le_bytes(*chunk.get(8 * index..)?.first_chunk()?));
+    let records = chunk.get(RECORDS_START..)?;
+    Some((word(0)?, word(1)?, &records[..records.len().min(word(2)? as usize)]))
+}
+
+/// What a record tells. The numbers are part of the format.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tag {
+    /// The records that follow are of this process, whose id is the number.
+    Process = 1,
+    /// The records that follow are of this thread.
+    Thread,
+    /// Renames the thread with this id.
+    ThreadName,
+    ThreadExit,
+    /// The number tells domains apart, each of which has a stack of its own. The extra bytes are a user's domain,
+    /// or else the grid, bytes, operations and config.
+    Push,
+    Pop,
+    /// The extra bytes are the range's id, then its domain.
+    Start,
+    End,
+    Mark,
+    /// The process has met the window's range, so what it recorded during other processes' windows was warm-up.
+    Restart,
+}
+
+pub(crate) const HEAD_BYTES: usize = 20;
+
+/// On disk: tag, kind, 2 unused bytes, the number, the time, name and extra bytes' lengths, and those bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    pub tag: Tag,
+    pub kind: u8,
+    pub number: u32,
+    pub time: u64,
+    pub name: &'a [u8],
+    pub extra: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    /// Takes the next record off `bytes`, if a whole one is there.
+    pub fn parse(bytes: &mut &'a [u8]) -> Option<Record<'a>> {
+        use Tag::*;
+        let (head, rest) = bytes.split_first_chunk::<HEAD_BYTES>()?;
+        let tags = [Process, Thread, ThreadName, ThreadExit, Push, Pop, Start, End, Mark, Restart];
+        let length = |at: usize| usize::from(u16::from_le_bytes([head[at], head[at + 1]]));
+        let (name, rest) = rest.split_at_checked(length(16))?;
+        let (extra, rest) = rest.split_at_checked(length(18))?;
+        *bytes = rest;
+        Some(Record {
+            tag: *tags.get(usize::from(head[0]).checked_sub(1)?)?,
+            kind: head[1],
+            number: u32::from_le_bytes(*head[4..].first_chunk()?),
+            time: u64::from_le_bytes(*head[8..].first_chunk()?),
+            name,
+            extra,
+        })
+    }
+}
+
+/// One chunk of the file, shared with every process that maps it.
+pub(crate) struct Mapping(pub NonNull<u8>);
+
+// SAFETY: the memory belongs to no thread.
+unsafe impl Send for Mapping {}
+// SAFETY: a shared mapping gives out only the header, whose changing fields are atomic.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// The chunk must have been written, since touching a hole in a full file system is fatal.
+    pub fn new(file: &File, chunk: u64) -> io::Result<Mapping> {
+        let (access, offset) = (libc::PROT_READ | libc::PROT_WRITE, (chunk * CHUNK_BYTES as u64) as libc::off_t);
+        // SAFETY: it makes a new mapping, and changes no other.
+        match unsafe {
+            libc::mmap(std::ptr::null_mut(), CHUNK_BYTES, access, libc::MAP_SHARED, file.as_raw_fd(), offset)
+        } {
+            libc::MAP_FAILED => Err(io::Error::last_os_error()),
+            start => NonNull::new(start.cast()).map(Mapping).ok_or_else(io::Error::last_os_error),
+        }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: nothing borrows from the mapping any more.
+        unsafe { libc::munmap(self.0.as_ptr().cast(), CHUNK_BYTES) };
+    }
+}
+
+/// An open spool. It keeps no descriptor, since the recorded program may close any.
+pub struct Spool {
+    pub(crate) path: PathBuf,
+    header: Mapping,
+}
+
+impl Spool {
+    /// Fills the empty file at `path`.
+    pub fn create(path: &Path, max_ranges: u64, window: Option<Window>) -> io::Result<()> {
+        let Window { pattern, skip, count } = window.unwrap_or(Window { pattern: "", skip: 0, count: 0 });
+        let file = open(path)?;
+        file.write_all_at(&vec![0; CHUNK_BYTES], 0)?;
+        let mapping = Mapping::new(&file, 0)?;
+        // SAFETY: nobody else knows of the file yet.
+        let header = unsafe { mapping.0.cast::<Header>().as_mut() };
+        let pattern = cut(pattern.as_bytes());
+        header.pattern[..pattern.len()].copy_from_slice(pattern);
+        (header.pattern_bytes, header.skip, header.count) = (pattern.len() as u64, skip, count);
+        (header.chunks, header.allowance, header.magic) = (1.into(), max_ranges.into(), MAGIC);
+        Ok(())
+    }
+
+    pub fn open(path: &Path) -> io::Result<Spool> {
+        let (file, mut magic) = (open(path)?, [0; 16]);
+        if file.metadata()?.len() < CHUNK_BYTES as u64 || file.read_exact_at(&mut magic, 0).is_err() || magic != MAGIC {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                "it is cut short, or from another release of Oarlock",
+            ));
+        }
+        Ok(Spool { path: path.to_owned(), header: Mapping::new(&file, 0)? })
+    }
+
+    #[inline]
+    pub fn header(&self) -> &Header {
+        // SAFETY: the chunk is aligned and large enough, and what changes in it is atomic.
+        unsafe { self.header.0.cast().as_ref() }
+    }
+
+    /// Ends the recording, also for processes that live on.
+    pub fn close(&self) {
+        _ = self.header().end.compare_exchange(0, now(), Relaxed, Relaxed);
+    }
+
+    /// Adds a chunk at the end, and returns its number.
+    pub(crate) fn append(&self, chunk: &[u8]) -> io::Result<(File, u64)> {
+        let file = open(&self.path)?;
+        let number = self.header().chunks.fetch_add(1, Relaxed);
+        file.write_all_at(chunk, number * CHUNK_BYTES as u64)?;
+        Ok((file, number))
+    }
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).write(true).open(path)
+}
+
+/// Keeps UTF-8 characters whole.
+#[inline]
+pub(crate) fn cut(text: &[u8]) -> &[u8] {
+    if text.len() <= MAX_TEXT_BYTES {
+        return text;
+    }
+    let is_start = |&at: &usize| text[at] & 0xc0 != 0x80;
+    &text[..(MAX_TEXT_BYTES - 3..=MAX_TEXT_BYTES).rfind(is_start).unwrap_or(MAX_TEXT_BYTES)]
+}
