@@ -1,11 +1,24 @@
-//! Why a kernel could not be loaded, or a launch did not finish.
+//! Why something could not be loaded, or a call did not finish.
 
 use std::ops::Range;
 
 use oarlock_abi::Location;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
+    /// An op's argument is of the wrong kind, or missing.
+    #[error("{0}")]
+    Type(String),
+    /// An op's argument or output has a wrong value, or fails one of the op's conditions.
+    #[error("{0}")]
+    Argument(String),
+    /// There is no variant for a call, or no code for its device.
+    #[error("{0}")]
+    NotCovered(String),
+    /// A file is damaged, too new, or no bundle.
+    #[error("{0}")]
+    Bundle(String),
     /// An environment variable or a setting has a value that cannot be used.
     #[error("{0}")]
     Setting(String),

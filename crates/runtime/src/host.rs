@@ -41,15 +41,26 @@ fn select(name: &str, host: Level) -> Result<Level, String> {
         return Ok(host);
     }
     let level: Level = name.parse()?;
-    let runnable = match host {
-        Level::Neon => &[Level::Neon],
-        _ => Level::ALL.split_inclusive(|&level| level == host).next().unwrap_or_default(),
-    };
+    let runnable = levels_up_to(host);
     if runnable.contains(&level) {
         return Ok(level);
     }
     let names: Vec<_> = runnable.iter().map(|level| level.name()).collect();
     Err(format!("this CPU cannot run {level}; it runs {}", names.join(", ")))
+}
+
+/// The levels that a CPU of this one runs, lowest first.
+pub fn levels_up_to(highest: Level) -> &'static [Level] {
+    match highest {
+        Level::Neon => &[Level::Neon],
+        _ => Level::ALL.split_inclusive(|&level| level == highest).next().unwrap_or_default(),
+    }
+}
+
+/// Whether a launch's output is large, and it moves so much that the output would not stay in the caches anyway.
+pub fn should_stream(written_bytes: u64, moved_bytes: u64) -> bool {
+    let cache = last_level_cache_bytes();
+    written_bytes > cache / 4 && moved_bytes > cache / 4 * 3
 }
 
 /// The size of the first CPU's largest cache, or a common size where the system does not say.

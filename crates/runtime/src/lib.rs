@@ -1,9 +1,14 @@
-//! Loads compiled kernels and runs their grids on threads. It knows neither LLVM, nor Python, nor the IR.
+//! Runs compiled kernels, launch plans and bundles. It knows neither LLVM, nor Python, nor the IR.
+//!
+//! Programs start at [`Bundle::open`]. What these pages do not show is for Oarlock's other crates, and may change.
 
+mod bundle;
 mod check;
 mod cost;
 mod count;
+mod device;
 mod error;
+mod files;
 mod float_mode;
 mod helpers;
 mod host;
@@ -11,14 +16,29 @@ mod kernel;
 mod launch;
 mod loader;
 mod mapping;
+mod op;
+mod plan;
 mod print;
 mod report;
 mod scratch;
+mod tensor;
 mod threads;
+mod word;
 
+pub use bundle::Bundle;
 pub use error::Error;
-pub use host::{host_level, last_level_cache_bytes, selected_level};
-pub use kernel::Kernel;
-pub use launch::Launch;
-pub use report::failed_guards;
-pub use threads::{MAX_THREADS, num_threads, set_num_threads};
+pub use op::{Call, Op, Output};
+pub use plan::Value;
+pub use tensor::{DType, DeviceId, MAX_RANK, Tensor};
+pub use threads::{MAX_THREADS, ParallelFor, num_threads, set_num_threads, set_parallel_for};
+#[doc(hidden)]
+pub use {
+    device::{Device, Program},
+    files::replace as replace_file,
+    host::{host_level, last_level_cache_bytes, selected_level, should_stream},
+    kernel::Kernel,
+    launch::Launch,
+    op::{Assumptions, Build, Source},
+    report::failed_guards,
+    word::{float_word, integer_word},
+};

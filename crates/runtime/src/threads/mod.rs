@@ -3,6 +3,7 @@
 //! A framework's OpenMP workers spin after each of its ops, and a second pool would fight them for cores. So
 //! work runs on the process's OpenMP runtime where one is loaded, and on our own pool otherwise.
 
+mod lent;
 mod openmp;
 mod pool;
 mod process;
@@ -11,6 +12,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::Error;
+use lent::Lender;
+pub use lent::{ParallelFor, set_parallel_for};
 use process::Process;
 
 pub const MAX_THREADS: usize = 1024;
@@ -20,6 +23,15 @@ static CHOSEN: AtomicUsize = AtomicUsize::new(0);
 
 /// Takes pieces of a launch until none is left, so it does not matter how many threads call it.
 type Job<'a> = &'a (dyn Fn() + Sync);
+
+/// A job as a C callback.
+///
+/// # Safety
+/// `job` must point to a [`Job`].
+unsafe extern "C" fn call_job(job: *mut std::ffi::c_void) {
+    // SAFETY: the caller vouches for it.
+    unsafe { (*job.cast::<Job>())() }
+}
 
 /// Who runs a job. The calling thread always takes part.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,6 +49,7 @@ pub fn run(team: Team, threads: usize, job: Job) -> Result<(), Error> {
     let process = Process::current();
     match team {
         Team::Caller => job(),
+        Team::Any | Team::Standby if let Some(lender) = Lender::current() => lender.run(threads, job),
         Team::Standby => process.pool.run_with_standby(threads, job)?,
         Team::Any if let Some(openmp) = process.openmp() => openmp.run(threads, job),
         Team::Any | Team::Exact => process.pool.run(threads, job)?,

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Job, MAX_THREADS};
+use super::{Job, MAX_THREADS, call_job};
 
 type Parallel = unsafe extern "C" fn(unsafe extern "C" fn(*mut c_void), *mut c_void, c_uint, c_uint);
 type Query = extern "C" fn() -> c_int;
@@ -43,12 +43,8 @@ impl OpenMp {
     }
 
     pub fn run(&self, threads: usize, mut job: Job) {
-        unsafe extern "C" fn call(job: *mut c_void) {
-            // SAFETY: this is the pointer passed below.
-            unsafe { (*job.cast::<Job>())() }
-        }
         // SAFETY: the job is `Sync`, and the call returns only once every thread has left it.
-        unsafe { (self.parallel)(call, (&raw mut job).cast(), threads as c_uint, 0) }
+        unsafe { (self.parallel)(call_job, (&raw mut job).cast(), threads as c_uint, 0) }
     }
 }
 

@@ -1,0 +1,203 @@
+//! An op: its variants, and the choice among them.
+
+mod builds;
+mod call;
+mod launch;
+mod store;
+mod tuning;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use oarlock_abi::{Level, Watch};
+
+use builds::Builds;
+pub use builds::{Assumptions, Build};
+pub use call::Call;
+use store::Store;
+use tuning::Choices;
+
+use crate::device::Device;
+use crate::plan::{self, Kind, Numbers, Plan, Returned, Signature, Verdict};
+use crate::{DType, Error, Tensor, Value};
+
+/// Where an op's plans and code come from: a bundle, or a tracer and compiler. No lock is held while it is asked.
+pub trait Source: Send + Sync {
+    /// The JSON of a new plan that fits these arguments, or `None` if there can be none.
+    fn trace(&self, arguments: &[Value]) -> Result<Option<String>, Error>;
+
+    /// Code for the device that assumes no more than `facts`. [`Error::NotCovered`] means that there is none.
+    fn build(&self, kernel: &str, device: &dyn Device, facts: Assumptions, watch: Watch) -> Result<Build, Error>;
+
+    /// Which builds a call should run.
+    fn watch(&self) -> Result<Watch, Error>;
+}
+
+/// Any number of threads may call an op at once. A warm call takes no lock.
+pub struct Op {
+    pub(crate) signature: Signature,
+    source: Arc<dyn Source>,
+    variants: boxcar::Vec<Variant>,
+    last_variant: AtomicUsize,
+    shared: Mutex<Shared>,
+    store: Store,
+    level: Level,
+}
+
+/// What variants with the same kernels have in common, by id.
+#[derive(Default)]
+struct Shared {
+    builds: HashMap<String, Arc<Builds>>,
+    choices: HashMap<String, Arc<Choices>>,
+}
+
+struct Variant {
+    plan: Plan,
+    /// One for each launch of the plan.
+    launches: Vec<Launchable>,
+}
+
+struct Launchable {
+    /// One for each config.
+    builds: Vec<Arc<Builds>>,
+    choices: Arc<Choices>,
+}
+
+/// One item of what an op returns.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Output {
+    None,
+    /// That in-place argument itself.
+    Argument(usize),
+    /// A row-major tensor, which the caller brings. A size that is not known yet is -1.
+    New(DType, Vec<i64>),
+}
+
+impl Op {
+    /// An op with no variant yet. `signature` is JSON, and `tuning` the file for its tuning results.
+    #[doc(hidden)]
+    pub fn traced(signature: &str, source: Arc<dyn Source>, tuning: Option<PathBuf>) -> Result<Op, Error> {
+        Op::new(serde_json::from_str(signature).map_err(|error| Error::Internal(error.to_string()))?, source, tuning)
+    }
+
+    pub(crate) fn new(signature: Signature, source: Arc<dyn Source>, tuning: Option<PathBuf>) -> Result<Op, Error> {
+        Ok(Op {
+            signature,
+            source,
+            variants: boxcar::Vec::new(),
+            last_variant: AtomicUsize::new(0),
+            shared: Mutex::default(),
+            store: Store::new(tuning)?,
+            level: crate::selected_level()?,
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.signature.name
+    }
+
+    /// Each one's name, whether it is a tensor, and whether it is written in place.
+    #[doc(hidden)]
+    pub fn parameters(&self) -> impl Iterator<Item = (&str, bool, bool)> {
+        self.signature.parameters.iter().map(|it| (&*it.name, it.kind == Kind::Tensor, it.mutated))
+    }
+
+    /// Says what a call would return. No data is read, and a size of -1 stands for one that is not known yet.
+    pub fn infer(&self, arguments: &[Value]) -> Result<Vec<Output>, Error> {
+        let values = self.signature.bind(arguments, -1)?;
+        let (variant, numbers, verdict) = self.choose(&values)?;
+        let mut outputs = outputs(&variant.plan, &numbers);
+        if verdict == (Verdict::MayFit { steered: true }) {
+            for output in &mut outputs {
+                if let Output::New(_, shape) = output {
+                    shape.fill(-1);
+                }
+            }
+        }
+        Ok(outputs)
+    }
+
+    /// Checks the arguments and picks the variant, so that the caller can learn which tensors to bring.
+    pub fn prepare<'a>(&'a self, arguments: &[Value<'a>]) -> Result<Call<'a>, Error> {
+        let values = self.signature.bind(arguments, 0)?;
+        let (variant, numbers, _) = self.choose(&values)?;
+        Call::new(self, variant, values, numbers)
+    }
+
+    /// [`Op::prepare`], then [`Call::run`].
+    ///
+    /// # Safety
+    /// As for [`Call::run`].
+    pub unsafe fn call(&self, arguments: &[Value], outputs: &[Option<Tensor>], stream: u64) -> Result<(), Error> {
+        // SAFETY: the contracts are the same.
+        unsafe { self.prepare(arguments)?.run(outputs, stream) }
+    }
+
+    /// The JSON of the plan that [`Op::infer`] would use.
+    #[doc(hidden)]
+    pub fn plan(&self, arguments: &[Value]) -> Result<String, Error> {
+        let (variant, ..) = self.choose(&self.signature.bind(arguments, -1)?)?;
+        serde_json::to_string(&variant.plan).map_err(|error| Error::Internal(error.to_string()))
+    }
+
+    fn choose(&self, values: &[Value]) -> Result<(&Variant, Numbers, Verdict), Error> {
+        let mut numbers = Numbers::default();
+        let mut attempt = |index: usize| {
+            let Some(variant) = self.variants.get(index) else { return Ok(None) };
+            let verdict = variant.plan.evaluate(&self.signature, values, &mut numbers)?;
+            Ok::<_, Error>(matches!(verdict, Verdict::Fits | Verdict::MayFit { .. }).then_some((variant, verdict)))
+        };
+        let last = self.last_variant.load(Relaxed);
+        if let Some((variant, verdict)) = attempt(last)? {
+            return Ok((variant, numbers, verdict));
+        }
+        for (index, _) in self.variants.iter().filter(|&(index, _)| index != last) {
+            if let Some((variant, verdict)) = attempt(index)? {
+                self.last_variant.store(index, Relaxed);
+                return Ok((variant, numbers, verdict));
+            }
+        }
+        let Some(plan) = self.source.trace(values)? else {
+            let plans: Vec<&Plan> = self.variants.iter().map(|(_, variant)| &variant.plan).collect();
+            return Err(plan::not_covered(&plans, &self.signature, values));
+        };
+        let plan = serde_json::from_str(&plan).map_err(|error| Error::Internal(error.to_string()))?;
+        match attempt(self.add(plan).map_err(Error::Internal)?)? {
+            Some((variant, verdict)) => Ok((variant, numbers, verdict)),
+            None => {
+                Err(Error::Internal(format!("a new plan of {} does not fit the call it was made for", self.name())))
+            }
+        }
+    }
+
+    /// Returns the variant's index.
+    pub(crate) fn add(&self, plan: Plan) -> Result<usize, String> {
+        plan.validate(&self.signature)?;
+        let mut shared = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
+        let Shared { builds, choices } = &mut *shared;
+        let launches = plan.launches().map(|launch| Launchable {
+            builds: launch
+                .configs
+                .iter()
+                .map(|config| builds.entry(config.kernel.clone()).or_default().clone())
+                .collect(),
+            choices: choices.entry(launch.id.clone()).or_default().clone(),
+        });
+        Ok(self.variants.push(Variant { launches: launches.collect(), plan }))
+    }
+}
+
+fn outputs(plan: &Plan, numbers: &Numbers) -> Vec<Output> {
+    let output = |result: &Returned| match *result {
+        Returned::None => Output::None,
+        Returned::Argument(index) => Output::Argument(index),
+        Returned::Buffer(index, ref shape) => {
+            Output::New(plan.buffers[index].dtype, shape.iter().map(|&size| numbers.get(size)).collect())
+        }
+    };
+    plan.results.iter().map(output).collect()
+}

@@ -1,0 +1,225 @@
+//! A launch plan: what one trace of an op does, as data that holds for any target.
+//!
+//! Bundles store these types as JSON, so a change must keep reading what earlier releases wrote.
+
+mod describe;
+mod evaluate;
+mod signature;
+mod validate;
+
+use oarlock_abi::Elem;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use describe::{describe_guards, not_covered};
+pub(crate) use evaluate::{Numbers, Verdict};
+pub use signature::Value;
+pub(crate) use signature::{Constant, Kind, Signature};
+
+use crate::DType;
+
+/// The place of a node in [`Plan::nodes`].
+pub(crate) type NodeId = usize;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    /// One for each parameter.
+    pub accepts: Vec<Pattern>,
+    /// Evaluated in order, before any step. Each refers to earlier ones only.
+    pub nodes: Vec<Node>,
+    pub buffers: Vec<Buffer>,
+    pub steps: Vec<Step>,
+    pub results: Vec<Returned>,
+}
+
+/// The part of an argument that a plan is fixed to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Pattern {
+    None,
+    /// With its rank.
+    Tensor(DType, usize),
+    Int,
+    Float,
+    Bool(bool),
+    Str(String),
+    /// With their count.
+    Ints(usize),
+}
+
+/// Every value is 64 bits: an integer, 0 or 1 for a truth, or the bits of a float.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Node {
+    Int(i64),
+    Float(i64),
+    /// A parameter and an axis.
+    Size(usize, usize),
+    Stride(usize, usize),
+    Attribute(usize),
+    /// A parameter and a place in its list.
+    Item(usize, usize),
+    Unary(Unary, NodeId),
+    Binary(Binary, NodeId, NodeId),
+    /// The plan holds only within these bounds, both included. Outside those of a guard that `steers`, the results
+    /// may have other shapes.
+    Guard {
+        value: NodeId,
+        low: i64,
+        high: i64,
+        steers: bool,
+    },
+    /// The call is wrong unless the condition holds.
+    Require {
+        condition: NodeId,
+        message: Vec<Piece>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Unary {
+    /// Triton's: 0 for anything below 1.
+    NextPowerOf2,
+    BitLength,
+    Not,
+    ToFloat,
+    Floor,
+    Ceil,
+}
+
+/// Python's operators.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Binary {
+    Add,
+    Sub,
+    Mul,
+    Floordiv,
+    Mod,
+    Pow,
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+    Lshift,
+    Rshift,
+    Eq,
+    Lt,
+    Le,
+    FloatAdd,
+    FloatSub,
+    FloatMul,
+    FloatDiv,
+    FloatPow,
+    FloatEq,
+    FloatLt,
+    FloatLe,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Piece {
+    Text(String),
+    Int(NodeId),
+    Float(NodeId),
+}
+
+/// A row-major allocation. The caller brings those that are returned.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Buffer {
+    pub dtype: DType,
+    pub shape: Vec<NodeId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Place {
+    Argument(usize),
+    Buffer(usize),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Step {
+    /// Never of a strided argument.
+    Zero(Place),
+    Launch(KernelLaunch),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct KernelLaunch {
+    pub name: String,
+    /// Launches with the same id have the same configs, and share tuning results.
+    pub id: String,
+    pub key: Vec<NodeId>,
+    pub configs: Vec<Config>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Config {
+    /// Tells it from the launch's other configs.
+    pub label: String,
+    /// For profiles, as in `BLOCK=128, EVEN=True`.
+    pub constexprs: String,
+    /// Names the kernel's source, types, constexprs and options.
+    pub kernel: String,
+    pub grid: [NodeId; 3],
+    /// One for each parameter that is not a constexpr.
+    pub operands: Vec<Operand>,
+    /// The operands, a bit each, for which a build may assume a value of 1, or a multiple of 16.
+    pub may_be_one: u64,
+    pub may_be_aligned: u64,
+    pub cooperative: bool,
+    /// What the config's `pre_hook` clears.
+    pub zeroed: Vec<Place>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Operand {
+    /// With an offset in bytes from the first element.
+    Pointer(Place, NodeId),
+    Scalar(Elem, NodeId),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Returned {
+    None,
+    /// An in-place argument.
+    Argument(usize),
+    /// All of a buffer, in this shape.
+    Buffer(usize, Vec<NodeId>),
+}
+
+impl Plan {
+    pub fn launches(&self) -> impl Iterator<Item = &KernelLaunch> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Launch(launch) => Some(launch),
+            Step::Zero(_) => None,
+        })
+    }
+}
+
+impl Pattern {
+    pub fn of(value: &Value) -> Pattern {
+        match *value {
+            Value::Default | Value::None => Pattern::None,
+            Value::Tensor(tensor) => Pattern::Tensor(tensor.dtype, tensor.shape.len()),
+            Value::Int(_) => Pattern::Int,
+            Value::Float(_) => Pattern::Float,
+            Value::Bool(truth) => Pattern::Bool(truth),
+            Value::Str(text) => Pattern::Str(text.into()),
+            Value::Ints(items) => Pattern::Ints(items.len()),
+        }
+    }
+
+    pub fn matches(&self, value: &Value) -> bool {
+        match (self, value) {
+            (Pattern::Str(wanted), Value::Str(text)) => wanted == text,
+            (_, Value::Str(_)) => false,
+            _ => *self == Pattern::of(value),
+        }
+    }
+}
