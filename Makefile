@@ -23,8 +23,9 @@ export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 	uv pip install --quiet --group $*
 	touch $@
 
-# Builds the native module into python/oarlock, and installs that folder in .venv.
+# Builds the native module and liboarlock into python/oarlock, and installs that folder in .venv.
 develop: .venv/build.installed
+	python tools/oarlock_build.py $(PROFILE)
 	maturin develop --uv --profile $(PROFILE)
 
 demo: .venv/demo.installed
@@ -47,6 +48,7 @@ test: lint develop
 
 wheel: .venv/build.installed
 	rm -rf dist
+	python tools/oarlock_build.py release
 	maturin build --locked --release --compatibility pypi --auditwheel repair --out dist
 
 test-integration: wheel

@@ -1,8 +1,56 @@
-"""Runs unmodified Triton kernels on the CPU. Triton finds the backend by itself; import this only for settings."""
+"""Runs unmodified Triton kernels on the CPU, and makes operators of them. Triton finds the backend by itself."""
 
-# `import triton` imports this module, so the native one is loaded only on use.
+# `import triton` imports this module, so all else is loaded only on use.
 
-__all__ = ["CompileError", "KernelError", "get_num_threads", "set_num_threads"]
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._export import export
+    from ._load import load
+    from ._op import op
+    from ._trace.tensor import empty, empty_like, require, zeros, zeros_like
+
+__all__ = [
+    "BundleError",
+    "CompileError",
+    "KernelError",
+    "TraceError",
+    "empty",
+    "empty_like",
+    "export",
+    "get_num_threads",
+    "load",
+    "op",
+    "require",
+    "set_num_threads",
+    "zeros",
+    "zeros_like",
+]
+
+_HOMES = {"export": "_export", "load": "_load", "op": "_op"}
+_HOMES |= dict.fromkeys(["empty", "empty_like", "require", "zeros", "zeros_like"], "_trace.tensor")
+_SUBMODULES = ("nvtx", "ops", "paddle", "torch")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return importlib.import_module(f".{name}", __name__)
+        if name not in _HOMES:
+            raise AttributeError(f"module 'oarlock' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+class BundleError(RuntimeError):
+    """A file is damaged, of a newer format, or no bundle."""
+
+
+class TraceError(RuntimeError):
+    """An op's function does something that cannot be traced."""
 
 
 class CompileError(RuntimeError):

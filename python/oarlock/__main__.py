@@ -4,6 +4,8 @@ import argparse
 import os
 from pathlib import Path
 
+from . import _commands
+
 
 def _main() -> None:
     parser = argparse.ArgumentParser(prog="oarlock", description="Tools for Triton kernels on the CPU.")
@@ -13,7 +15,11 @@ def _main() -> None:
     command.add_argument("--dump", type=Path, metavar="FOLDER", help="write each IR and the assembly there")
     command.add_argument("script", type=Path)
     command.add_argument("arguments", nargs=argparse.REMAINDER, help="passed to the script")
+    _commands.add(commands)
     args = parser.parse_args()
+    if "run" in args:
+        args.run(args)
+        return
     if not args.script.is_file():
         command.error(f"there is no file {args.script}")
     if os.environ.get("OARLOCK_CHECK", "").strip() not in ("", "0"):

@@ -4,19 +4,24 @@ use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use oarlock_runtime::Error;
-use pyo3::exceptions::{PyOSError, PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyOSError, PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
+pyo3::import_exception!(oarlock, BundleError);
 pyo3::import_exception!(oarlock, CompileError);
 pyo3::import_exception!(oarlock, KernelError);
 
 pub fn from_runtime(error: Error) -> PyErr {
     let message = error.to_string();
     match error {
-        Error::Setting(_) | Error::Launch(_) => PyValueError::new_err(message),
+        Error::Setting(_) | Error::Launch(_) | Error::Argument(_) | Error::NotCovered(_) => {
+            PyValueError::new_err(message)
+        }
+        Error::Type(_) => PyTypeError::new_err(message),
+        Error::Bundle(_) => BundleError::new_err(message),
         Error::System(_) => PyOSError::new_err(message),
-        Error::Object(_) | Error::Internal(_) => PyRuntimeError::new_err(message),
         Error::Assert { .. } | Error::OutOfBounds { .. } | Error::Race { .. } => KernelError::new_err(message),
+        _ => PyRuntimeError::new_err(message),
     }
 }
 

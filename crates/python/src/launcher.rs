@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use oarlock_abi::{Elem, KernelInfo, ParamInfo, Watch};
-use oarlock_runtime::Launch;
+use oarlock_runtime::{Launch, should_stream};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -73,7 +73,7 @@ impl Launcher {
     fn launch(&self, call: &Bound<PyTuple>) -> PyResult<()> {
         let py = call.py();
         let handle = call.get_item(KERNEL)?.cast_into::<Kernel>()?;
-        let (info, watch) = (handle.get().loaded.info(), watch::chosen()?);
+        let (info, watch) = (handle.get().loaded.info(), watch::chosen().map_err(errors::from_runtime)?);
         let grid = grid(call)?;
         if call.len() != ARGUMENTS + self.slots.len() {
             let (wanted, given) = (self.slots.len(), call.len().saturating_sub(ARGUMENTS));
@@ -210,12 +210,9 @@ impl<'a, 'py> Arguments<'a, 'py> {
         self.used.iter().map(bytes).sum::<Option<u64>>().unwrap_or(0)
     }
 
-    /// Whether the output is large, and the launch moves so much that it would not stay in the caches anyway.
     fn streams(&self) -> bool {
-        let cache = oarlock_runtime::last_level_cache_bytes();
         let exceeds = |bytes: fn(&Pointer<'py>) -> u64| {
-            self.written().map(bytes).sum::<u64>() > cache / 4
-                && self.used.iter().map(|(_, pointer)| bytes(pointer)).sum::<u64>() > cache / 4 * 3
+            should_stream(self.written().map(bytes).sum(), self.used.iter().map(|(_, pointer)| bytes(pointer)).sum())
         };
         // A storage's size is at hand, but may be far more than the tensor's.
         exceeds(Pointer::storage_bytes) && exceeds(Pointer::tensor_bytes)

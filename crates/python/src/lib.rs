@@ -1,13 +1,19 @@
 //! `oarlock._native`: glue between Python objects and the compiler and runtime. `_native.pyi` has its types.
 
+mod array;
 mod errors;
 mod kernel;
 mod launcher;
+mod op;
 mod pointer;
 mod ranges;
 mod scalar;
+mod source;
+mod values;
 mod watch;
 
+// Exports the C ABI from this module too.
+use oarlock as _;
 use pyo3::prelude::*;
 
 #[pymodule]
@@ -21,7 +27,10 @@ mod _native {
     #[pymodule_export]
     use crate::ranges::{Span, mark, range_end, range_pop, range_push, range_start};
     #[pymodule_export]
-    use crate::{kernel::Kernel, launcher::Launcher};
+    use crate::{kernel::Kernel, launcher::Launcher, op::Bundle, op::Op};
+
+    #[pymodule_export]
+    const ABI_VERSION: u32 = oarlock_abi::VERSION;
 
     fn build(py: Python, ttir: &str, options: Options) -> PyResult<Compiled> {
         guard(|| {
@@ -86,7 +95,7 @@ mod _native {
 
     #[pyfunction]
     fn is_checked() -> PyResult<bool> {
-        Ok(matches!(crate::watch::chosen()?, Watch::Bounds | Watch::BoundsAndRaces))
+        Ok(matches!(crate::watch::chosen().map_err(errors::from_runtime)?, Watch::Bounds | Watch::BoundsAndRaces))
     }
 
     /// Each has the kernel's name, the file and the line.

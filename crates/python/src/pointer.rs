@@ -1,13 +1,14 @@
 //! Finds the memory behind a pointer argument, without importing any framework.
 
-use std::ffi::{c_char, c_int};
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyCapsule, PyType};
+use pyo3::types::PyType;
 use pyo3::{Py, intern};
+
+use crate::array::Array;
 
 pub struct Pointer<'py> {
     pub address: u64,
@@ -18,7 +19,7 @@ pub struct Pointer<'py> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+pub enum Kind {
     Torch,
     /// Asking a tensor for its place is slow, and needless in a Paddle that has no other device.
     Paddle {
@@ -64,15 +65,15 @@ impl<'py> Pointer<'py> {
             }
             Kind::NumPy => {
                 let array = Array::new(value)?;
-                read_only = !array.writeable;
-                let mut storage = array.bytes;
+                read_only = !array.is_writeable();
+                let mut storage = array.bytes();
                 let mut base = value.getattr(intern!(py, "base"))?;
                 while !base.is_none() && kind(&base)? == Kind::NumPy {
-                    let bytes = Array::new(&base)?.bytes;
+                    let bytes = Array::new(&base)?.bytes();
                     storage = storage.start.min(bytes.start)..storage.end.max(bytes.end);
                     base = base.getattr(intern!(py, "base"))?;
                 }
-                (array.address, Some(storage))
+                (array.address(), Some(storage))
             }
             Kind::Wrapper => return Pointer::new(&value.getattr(intern!(py, "base"))?),
             Kind::Integer => (value.extract()?, None),
@@ -120,7 +121,7 @@ fn wrong_device(device: &Bound<PyAny>) -> PyErr {
     PyValueError::new_err(format!("the tensor is on {device}, but the kernel runs on the CPU; move it there first"))
 }
 
-fn kind(value: &Bound<PyAny>) -> PyResult<Kind> {
+pub fn kind(value: &Bound<PyAny>) -> PyResult<Kind> {
     /// Holding the types keeps their addresses from being reused.
     static KNOWN: Mutex<Vec<(Py<PyType>, Kind)>> = Mutex::new(Vec::new());
     const MAX_KNOWN: usize = 64;
@@ -156,46 +157,4 @@ fn paddle_has_devices(py: Python) -> PyResult<bool> {
         }
     }
     Ok(false)
-}
-
-/// NumPy's `PyArrayInterface`.
-#[repr(C)]
-struct Interface {
-    two: c_int,
-    rank: c_int,
-    type_kind: c_char,
-    item_size: c_int,
-    flags: c_int,
-    shape: *const isize,
-    strides: *const isize,
-    data: *const u8,
-}
-
-struct Array {
-    address: u64,
-    /// From the lowest to past the highest byte of any element.
-    bytes: Range<u64>,
-    writeable: bool,
-}
-
-impl Array {
-    fn new(value: &Bound<PyAny>) -> PyResult<Array> {
-        const WRITEABLE: c_int = 0x400;
-        let capsule = value.getattr(intern!(value.py(), "__array_struct__"))?.cast_into::<PyCapsule>()?;
-        // SAFETY: by NumPy's protocol the capsule holds this structure for as long as it lives.
-        let array = unsafe { capsule.pointer_checked(None)?.cast::<Interface>().as_ref() };
-        let address = array.data as u64;
-        let mut bytes = address..address + array.item_size as u64;
-        for axis in 0..array.rank as usize {
-            // SAFETY: an `ndarray` gives a size and a stride for each axis.
-            let (size, stride) = unsafe { (*array.shape.add(axis), *array.strides.add(axis)) };
-            if size == 0 {
-                bytes = address..address;
-                break;
-            }
-            let side = if stride < 0 { &mut bytes.start } else { &mut bytes.end };
-            *side = side.wrapping_add_signed((size - 1).wrapping_mul(stride) as i64);
-        }
-        Ok(Array { address, bytes, writeable: array.flags & WRITEABLE != 0 })
-    }
 }

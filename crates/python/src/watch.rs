@@ -4,8 +4,7 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use oarlock_abi::Watch;
-use pyo3::exceptions::PyValueError;
-use pyo3::prelude::*;
+use oarlock_runtime::Error;
 
 /// Set by `oarlock explain`.
 pub static GUARDS: AtomicBool = AtomicBool::new(false);
@@ -16,12 +15,12 @@ thread_local! {
 }
 
 /// The variable is read at each launch, so that a test can set it for itself.
-pub fn chosen() -> PyResult<Watch> {
+pub fn chosen() -> Result<Watch, Error> {
     match std::env::var_os("OARLOCK_CHECK").unwrap_or_default().to_string_lossy().trim() {
         "" | "0" if GUARDS.load(Ordering::Relaxed) && !TUNING.get() => Ok(Watch::Guards),
         "" | "0" => Ok(Watch::Nothing),
         "1" => Ok(Watch::BoundsAndRaces),
         other if other.eq_ignore_ascii_case("bounds") => Ok(Watch::Bounds),
-        other => Err(PyValueError::new_err(format!("OARLOCK_CHECK must be 0, 1 or bounds, not {other:?}"))),
+        other => Err(Error::Setting(format!("OARLOCK_CHECK must be 0, 1 or bounds, not {other:?}"))),
     }
 }

@@ -47,18 +47,18 @@ def build(recipe: Recipe) -> bytes:
 
 
 def load(binary: bytes) -> _native.Kernel:
-    recipe, code, info = _unpack(binary)
+    recipe, code, info = unpack(binary)
 
     def build_variant(assume_disjoint: bool, watch: str) -> tuple[bytes, str]:
         variant = recipe._replace(assume_disjoint=assume_disjoint, watch=watch)
         if on_variant:
             on_variant(variant)
-        return _unpack(build(variant))[1:]
+        return unpack(build(variant))[1:]
 
     return _native.Kernel(code, info, build_variant)
 
 
-def _unpack(binary: bytes) -> tuple[Recipe, bytes, str]:
+def unpack(binary: bytes) -> tuple[Recipe, bytes, str]:
     header, _, code = binary.partition(b"\n")
     recipe, info = json.loads(header)
     return Recipe(*recipe), code, info

@@ -7,6 +7,9 @@ from triton.backends.compiler import BaseBackend, GPUTarget
 
 from . import hooks
 
+# The `arch` of a target whose binary is the text that our compiler reads. Ops compile that for several levels.
+TEXT_ONLY = "oarlock-text"
+
 
 class CpuBackend(BaseBackend):
     binary_ext = "oarlock"
@@ -16,7 +19,7 @@ class CpuBackend(BaseBackend):
 
         super().__init__(target)
         # PyTorch makes targets of its own, so the level cannot come from `target.arch`.
-        self._level = _native.selected_level()
+        self._level = TEXT_ONLY if target.arch == TEXT_ONLY else _native.selected_level()
         hooks.extend_compiler()
 
     @staticmethod

@@ -1,8 +1,11 @@
 """Every place where we wrap a part of Triton that has no plugin interface. Other backends keep stock behaviour."""
 
+import contextlib
 import functools
 import importlib
 import sys
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 
@@ -78,3 +81,34 @@ def extend_autotuner_after_import() -> None:
         _extend_autotuner()
     else:
         sys.meta_path.insert(0, _ImportWatcher())
+
+
+_diversion_lock = threading.Lock()
+# For each diversion that is open, Triton's own `run` methods.
+_diversions: list[dict[Any, Any]] = []
+
+
+@contextlib.contextmanager
+def diverted_launches(recorder: Callable[[], Callable[..., None] | None]) -> Iterator[None]:
+    """Passes each launch to what `recorder` returns, if anything. Outside the block, launches pay nothing for this."""
+    from triton.runtime.autotuner import Autotuner, Heuristics
+    from triton.runtime.jit import JITFunction
+
+    def divert(stock_run: Any) -> Any:
+        def run(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return record(self, args, kwargs) if (record := recorder()) else stock_run(self, *args, **kwargs)
+
+        return run
+
+    with _diversion_lock:
+        stock = _diversions[0] if _diversions else {kind: kind.run for kind in (JITFunction, Autotuner, Heuristics)}
+        _diversions.append(stock)
+        for kind, stock_run in stock.items():
+            kind.run = divert(stock_run)
+    try:
+        yield
+    finally:
+        with _diversion_lock:
+            _diversions.pop()
+            for kind, stock_run in () if _diversions else stock.items():
+                kind.run = stock_run

@@ -8,6 +8,7 @@ from triton._C.libtriton import ir, passes
 
 from .. import CompileError
 from . import binary, cache, counts
+from .compiler import TEXT_ONLY
 from .options import Options
 from .version import NEWEST_KNOWN_TRITON, TRITON
 
@@ -41,13 +42,18 @@ def make_binary(module: Any, metadata: dict[str, Any], options: Options) -> byte
     # Host code divides by this.
     metadata["shared"] = 1
     ttir = _generic_form(module)
-    try:
-        built = binary.build(binary.Recipe(ttir, options.arch, options.enable_fp_fusion))
-    except CompileError as error:
-        raise CompileError(_at_source(str(error), ttir) + _versions()) from None
+    is_text = options.arch == TEXT_ONLY
+    built = ttir.encode() if is_text else build(binary.Recipe(ttir, options.arch, options.enable_fp_fusion))
     metadata["takes_int64_address"] = counts.takes_int64_address(ttir)
     cache.keep_binary(metadata["hash"], built)
     return built
+
+
+def build(recipe: binary.Recipe) -> bytes:
+    try:
+        return binary.build(recipe)
+    except CompileError as error:
+        raise CompileError(_at_source(str(error), recipe.ttir) + _versions()) from None
 
 
 def _at_source(message: str, ttir: str) -> str:

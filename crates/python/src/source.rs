@@ -1,0 +1,77 @@
+//! Lets the runtime ask Python to trace an op and compile its kernels.
+
+use std::cell::RefCell;
+
+use oarlock_abi::Watch;
+use oarlock_runtime::{Assumptions, Build, Device, Error, Source, Value};
+use pyo3::prelude::*;
+use pyo3::{IntoPyObjectExt, PyErr};
+
+use crate::errors;
+
+thread_local! {
+    /// What Python raised during this thread's call, with the error that stood for it in the runtime.
+    static RAISED: RefCell<Vec<(Error, PyErr)>> = const { RefCell::new(Vec::new()) };
+}
+/// Callers through the C ABI never collect theirs.
+const MAX_RAISED: usize = 256;
+
+/// Wraps an `oarlock._jit.Jit`.
+pub struct Jit(pub Py<PyAny>);
+
+/// The exception that Python raised, if that is what the error stands for.
+pub fn exception(error: Error) -> PyErr {
+    let raised = RAISED.take().into_iter().rfind(|(stand_in, _)| *stand_in == error);
+    raised.map_or_else(|| errors::from_runtime(error), |(_, exception)| exception)
+}
+
+impl Jit {
+    fn ask<T>(&self, question: impl FnOnce(&Bound<PyAny>) -> PyResult<T>) -> Result<T, Error> {
+        let answer = Python::try_attach(|py| {
+            let jit = self.0.bind(py);
+            question(jit).map_err(|exception| {
+                let is_unusable = jit.call_method1("is_unusable", (exception.value(py),)).and_then(|it| it.is_truthy());
+                let stand_in = if is_unusable.unwrap_or(false) { Error::NotCovered } else { Error::Argument };
+                let error = stand_in(exception.to_string());
+                // Dropping an exception runs Python code, so it happens outside the borrow.
+                let mut raised = RAISED.take();
+                raised.drain(..raised.len().saturating_sub(MAX_RAISED));
+                raised.push((error.clone(), exception));
+                RAISED.set(raised);
+                error
+            })
+        });
+        answer.unwrap_or_else(|| Err(Error::System("the op needs Python, which has shut down".into())))
+    }
+}
+
+impl Source for Jit {
+    fn trace(&self, arguments: &[Value]) -> Result<Option<String>, Error> {
+        self.ask(|jit| {
+            let py = jit.py();
+            let spec = py.import("oarlock._signature")?.getattr("Spec")?;
+            let convert = |value: &Value| match *value {
+                Value::Tensor(tensor) => spec.call1((tensor.shape, tensor.dtype.name(), tensor.strides)),
+                Value::Int(number) => number.into_bound_py_any(py),
+                Value::Float(number) => number.into_bound_py_any(py),
+                Value::Bool(truth) => truth.into_bound_py_any(py),
+                Value::Str(text) => text.into_bound_py_any(py),
+                Value::Ints(items) => items.into_bound_py_any(py),
+                _ => Ok(py.None().into_bound(py)),
+            };
+            jit.call_method1("trace", (arguments.iter().map(convert).collect::<PyResult<Vec<_>>>()?,))?.extract()
+        })
+    }
+
+    fn build(&self, kernel: &str, device: &dyn Device, facts: Assumptions, watch: Watch) -> Result<Build, Error> {
+        let target = device.targets()?.into_iter().next();
+        let question = (kernel, target, (facts.ones, facts.aligned, facts.disjoint), watch.name());
+        let ((ones, aligned, disjoint), object, info) =
+            self.ask(|jit| jit.call_method1("build", question)?.extract())?;
+        Ok(Build { assumes: Assumptions { ones, aligned, disjoint }, object, info })
+    }
+
+    fn watch(&self) -> Result<Watch, Error> {
+        crate::watch::chosen()
+    }
+}

@@ -1,0 +1,197 @@
+//! Turns the arguments of an op into the runtime's values.
+
+use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
+
+use oarlock_runtime::{DType, DeviceId, Tensor, Value};
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyString, PyTuple};
+
+use crate::array::Array;
+use crate::pointer::{Kind, kind};
+use crate::scalar;
+
+enum Item {
+    Plain(Value<'static>),
+    /// The ranges are of [`Values::numbers`].
+    Tensor {
+        address: u64,
+        device: DeviceId,
+        dtype: DType,
+        shape: Range<usize>,
+        strides: Option<Range<usize>>,
+    },
+    Ints(Range<usize>),
+    Str(String),
+}
+
+/// Owns what a call's values borrow.
+pub struct Values<'py> {
+    items: Vec<Item>,
+    numbers: Vec<i64>,
+    copies: Vec<Bound<'py, PyAny>>,
+    framework: Option<Kind>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Attribute,
+    /// Anything with a shape and a dtype will do.
+    Shape,
+    Read,
+    Written,
+}
+
+impl<'py> Values<'py> {
+    pub fn new(count: usize) -> Values<'py> {
+        Values {
+            items: Vec::with_capacity(count),
+            numbers: Vec::with_capacity(8 * count),
+            copies: vec![],
+            framework: None,
+        }
+    }
+
+    pub fn borrow(&self) -> Vec<Value<'_>> {
+        let numbers = |range: &Range<usize>| &self.numbers[range.clone()];
+        let values = self.items.iter().map(|item| match *item {
+            Item::Plain(value) => value,
+            Item::Tensor { address, device, dtype, ref shape, ref strides } => Value::Tensor(Tensor {
+                address,
+                device,
+                dtype,
+                shape: numbers(shape),
+                strides: strides.as_ref().map(numbers),
+            }),
+            Item::Ints(ref items) => Value::Ints(numbers(items)),
+            Item::Str(ref text) => Value::Str(text),
+        });
+        values.collect()
+    }
+
+    pub fn push(&mut self, value: &Bound<'py, PyAny>, role: Role) -> PyResult<()> {
+        let item = match self.plain(value)? {
+            Some(item) => item,
+            // NumPy's scalars, and Paddle's counts.
+            None if role == Role::Attribute => self.plain(&scalar::number(value)?)?.ok_or_else(|| refused(value))?,
+            None if role == Role::Shape => self.shape(value)?,
+            None => match kind(value)? {
+                kind if kind != *self.framework.get_or_insert(kind) => {
+                    let class = value.get_type().fully_qualified_name()?;
+                    return Err(PyTypeError::new_err(format!("it is a {class}, unlike the first tensor")));
+                }
+                Kind::Torch => self.torch(value)?,
+                Kind::NumPy => self.numpy(value, role)?,
+                _ => return Err(refused(value)),
+            },
+        };
+        self.items.push(item);
+        Ok(())
+    }
+
+    fn plain(&mut self, value: &Bound<'py, PyAny>) -> PyResult<Option<Item>> {
+        Ok(Some(if value.is_none() {
+            Item::Plain(Value::None)
+        } else if value.is_instance_of::<PyBool>() {
+            Item::Plain(Value::Bool(value.is_truthy()?))
+        } else if value.is_instance_of::<PyInt>() {
+            Item::Plain(Value::Int(value.extract()?))
+        } else if value.is_instance_of::<PyFloat>() {
+            Item::Plain(Value::Float(value.extract()?))
+        } else if value.is_instance_of::<PyString>() {
+            Item::Str(value.extract()?)
+        } else if value.is_instance_of::<PyTuple>() || value.is_instance_of::<PyList>() {
+            Item::Ints(self.integers(value)?)
+        } else {
+            return Ok(None);
+        }))
+    }
+
+    fn integers(&mut self, items: &Bound<'py, PyAny>) -> PyResult<Range<usize>> {
+        let start = self.numbers.len();
+        for item in items.try_iter()? {
+            self.numbers.push(item?.extract()?);
+        }
+        Ok(start..self.numbers.len())
+    }
+
+    fn shape(&mut self, value: &Bound<'py, PyAny>) -> PyResult<Item> {
+        let shape = value.getattr_opt(intern!(value.py(), "shape"))?.ok_or_else(|| refused(value))?;
+        let shape = self.integers(&shape)?;
+        let strides = value.getattr_opt("element_strides")?.filter(|strides| !strides.is_none());
+        let strides = strides.map(|strides| self.integers(&strides)).transpose()?;
+        Ok(Item::Tensor { address: 0, device: DeviceId::Cpu, dtype: dtype(value)?, shape, strides })
+    }
+
+    fn torch(&mut self, tensor: &Bound<'py, PyAny>) -> PyResult<Item> {
+        let py = tensor.py();
+        if !tensor.getattr(intern!(py, "is_cpu"))?.is_truthy()? {
+            return Err(PyValueError::new_err(format!(
+                "it is on {}, but ops run on the CPU",
+                tensor.getattr("device")?
+            )));
+        }
+        let shape = self.integers(&tensor.getattr(intern!(py, "shape"))?)?;
+        let strides = Some(self.integers(&tensor.call_method0(intern!(py, "stride"))?)?);
+        Ok(Item::Tensor { address: address(tensor)?, device: DeviceId::Cpu, dtype: dtype(tensor)?, shape, strides })
+    }
+
+    fn numpy(&mut self, value: &Bound<'py, PyAny>, role: Role) -> PyResult<Item> {
+        let (array, dtype) = (Array::new(value)?, dtype(value)?);
+        let element = dtype.bytes() as i64;
+        if role == Role::Written && !array.is_writeable() {
+            return Err(PyValueError::new_err("the array is read-only, but the op writes to it"));
+        }
+        if !array.is_native() || array.axes().any(|(size, stride)| size > 1 && stride % element != 0) {
+            if role == Role::Written {
+                return Err(PyValueError::new_err(
+                    "the op writes to it, so it must be aligned and in native byte order",
+                ));
+            }
+            let copy =
+                value.call_method1("astype", (value.getattr("dtype")?.call_method1("newbyteorder", ("=",))?,))?;
+            self.copies.push(copy.clone());
+            return self.numpy(&copy, role);
+        }
+        let start = self.numbers.len();
+        self.numbers.extend(array.axes().map(|(size, _)| size));
+        let middle = self.numbers.len();
+        self.numbers.extend(array.axes().map(|(_, stride)| stride / element));
+        let (shape, strides) = (start..middle, Some(middle..self.numbers.len()));
+        Ok(Item::Tensor { address: array.address(), device: DeviceId::Cpu, dtype, shape, strides })
+    }
+}
+
+/// Of a PyTorch tensor's or NumPy array's first element.
+pub fn address(tensor: &Bound<PyAny>) -> PyResult<u64> {
+    match kind(tensor)? {
+        Kind::NumPy => Ok(Array::new(tensor)?.address()),
+        _ => tensor.call_method0(intern!(tensor.py(), "data_ptr"))?.extract(),
+    }
+}
+
+fn refused(value: &Bound<PyAny>) -> PyErr {
+    let class = value.get_type().fully_qualified_name().map_or("object".into(), |name| name.to_string());
+    PyTypeError::new_err(format!("a {class} cannot be passed here"))
+}
+
+fn dtype(tensor: &Bound<PyAny>) -> PyResult<DType> {
+    /// Holding the objects keeps their addresses from being reused.
+    static KNOWN: Mutex<Vec<(Py<PyAny>, DType)>> = Mutex::new(Vec::new());
+    const MAX_KNOWN: usize = 64;
+    let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    let py = tensor.py();
+    let theirs = tensor.getattr(intern!(py, "dtype"))?;
+    if let Some(&(_, dtype)) = known().iter().find(|(known, _)| theirs.is(known)) {
+        return Ok(dtype);
+    }
+    let name: String = py.import("oarlock._dtypes")?.call_method1("dtype_of", (&theirs,))?.extract()?;
+    let dtype = DType::from_name(&name).ok_or_else(|| PyTypeError::new_err(format!("ops take no {name}")))?;
+    let mut known = known();
+    if known.len() < MAX_KNOWN && !theirs.is_instance_of::<PyString>() {
+        known.push((theirs.unbind(), dtype));
+    }
+    Ok(dtype)
+}

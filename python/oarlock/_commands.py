@@ -1,0 +1,104 @@
+"""The commands for bundles and for C programs."""
+
+import argparse
+import json
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+from . import BundleError, KernelError, _native
+from ._signature import REQUIRED, Parameter
+
+_PACKAGE = Path(__file__).parent
+
+
+def add(commands: Any) -> None:
+    """Each command's `run` default takes the parsed arguments."""
+    for name, run, summary in (
+        ("inspect", _inspect, "show a bundle's ops, signatures, variants and targets"),
+        ("tune", _tune, "tune a bundle on zeros in the shapes of its examples, and store the results beside it"),
+    ):
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.add_argument("bundle", type=Path)
+        command.set_defaults(run=lambda args, run=run: _with_bundle(run, args.bundle))
+    summary = "print the flags that build a C program against liboarlock"
+    config = commands.add_parser("config", help=summary, description=summary)
+    config.add_argument("--cflags", action="store_true", help="for the compiler")
+    config.add_argument("--libs", action="store_true", help="for the linker")
+    config.set_defaults(run=lambda args: _config(args, config))
+
+
+def _config(args: argparse.Namespace, parser: argparse.ArgumentParser) -> None:
+    if not (args.cflags or args.libs):
+        parser.error("give --cflags, --libs or both")
+    library = _PACKAGE / "lib"
+    flags = [f"-I{_PACKAGE / 'include'}"] * args.cflags + [
+        f"-L{library}",
+        f"-Wl,-rpath,{library}",
+        "-loarlock",
+    ] * args.libs
+    print(shlex.join(flags))
+
+
+def _with_bundle(run: Any, path: Path) -> None:
+    try:
+        run(_native.Bundle(path.read_bytes(), path), path)
+    except (BundleError, KernelError, OSError, ValueError) as error:
+        sys.exit(f"oarlock: {error}")
+
+
+def _tune(bundle: _native.Bundle, path: Path) -> None:
+    ops = json.loads(bundle.describe())["ops"]
+    if all(configs == 1 for op in ops for variant in op["variants"] for _, configs in variant["launches"]):
+        print(f"{path} has no autotuned kernel.")
+        return
+    if not any(op["examples"] for op in ops):
+        raise ValueError(f"every example of {path} has a size that is not known; call its ops once instead")
+    bundle.tune()
+    results = Path(f"{path}.tuning")
+    if not results.is_file():
+        raise OSError(f"nothing was stored in {results}: it cannot be written, tuning is off, or no two configs differ")
+    print(f"The results are in {results}")
+
+
+def _inspect(bundle: _native.Bundle, path: Path) -> None:
+    described = json.loads(bundle.describe())
+    tools = ", ".join(f"{tool} {version}" for tool, version in described["made_by"].items())
+    print(f"{path}: format {described['format']}, made by {tools}, sha256 {described['checksum']}")
+    builds = [kernel["targets"] for kernel in described["kernels"].values()]
+    for target in sorted({target for targets in builds for target in targets}):
+        counts = [len(targets[target]) for targets in builds if target in targets]
+        print(f"target {target}: {len(counts)} of {len(builds)} kernels, in {sum(counts)} builds")
+    for op in described["ops"]:
+        _print_op(op)
+
+
+def _print_op(op: dict[str, Any]) -> None:
+    parameters = list(map(Parameter.from_json, op["signature"]["parameters"]))
+    words: list[str] = []
+    for it in parameters:
+        words += ["*"] * (it.keyword_only and "*" not in words)
+        words.append(f"{it.name}: {it.annotation}" + f" = {it.default!r}" * (it.default is not REQUIRED))
+    print(f"\nop {op['signature']['name']}({', '.join(words)})")
+    for label, names in (
+        ("mutates", [it.name for it in parameters if it.mutated]),
+        ("strided", [it.name for it in parameters if it.strided]),
+        ("backward", [op["backward"]] * bool(op["backward"])),
+    ):
+        if names:
+            print(f"  {label}: {', '.join(names)}")
+    for number, variant in enumerate(op["variants"], 1):
+        launches = [name + f" ({configs} configs)" * (configs > 1) for name, configs in variant["launches"]]
+        print(f"  variant {number}: {', '.join(launches) or 'no launch'}")
+        for it, accepted in zip(parameters, variant["accepts"], strict=True):
+            if accepted not in ("an int", "a float"):
+                print(f"    {it.name} is {accepted}")
+        narrow = []
+        for subject, low, high, allowed in variant["guards"]:
+            if low in (0, -(2**31)) and high == 2**31 - 1:
+                narrow.append(subject)
+            else:
+                print(f"    {subject} is {allowed}")
+        if narrow:
+            print(f"    within 32 bits: {', '.join(narrow)}")

@@ -1,0 +1,65 @@
+"""Element types, by the names that the frameworks share."""
+
+from typing import Any
+
+# With Triton's name for each, and its size in bytes.
+_TYPES = {
+    "bool": ("u1", 1),
+    "int8": ("i8", 1),
+    "int16": ("i16", 2),
+    "int32": ("i32", 4),
+    "int64": ("i64", 8),
+    "uint8": ("u8", 1),
+    "uint16": ("u16", 2),
+    "uint32": ("u32", 4),
+    "uint64": ("u64", 8),
+    "float8_e4m3fn": ("fp8e4nv", 1),
+    "float8_e4m3fnuz": ("fp8e4b8", 1),
+    "float8_e5m2": ("fp8e5", 1),
+    "float8_e5m2fnuz": ("fp8e5b16", 1),
+    "float16": ("fp16", 2),
+    "bfloat16": ("bf16", 2),
+    "float32": ("fp32", 4),
+    "float64": ("fp64", 8),
+}
+_ALIASES = {short: name for name, (short, _) in _TYPES.items()} | {"int1": "bool", "bool_": "bool"}
+
+
+class DType(str):
+    """A name that also equals any library's dtype of that name."""
+
+    def __eq__(self, other: object) -> bool:
+        return str(self) == _name(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+    @property
+    def itemsize(self) -> int:
+        return _TYPES[self][1]
+
+    @property
+    def is_floating_point(self) -> bool:
+        return "float" in self
+
+    @property
+    def triton_name(self) -> str:
+        return _TYPES[self][0]
+
+
+def _name(dtype: Any) -> str:
+    if isinstance(dtype, type):
+        text = dtype.__name__
+    else:
+        # NumPy's text shows the byte order.
+        text = dtype.name if hasattr(dtype, "byteorder") else str(dtype)
+    name = text.rpartition(".")[2].lower()
+    return _ALIASES.get(name, name)
+
+
+def dtype_of(dtype: object) -> DType:
+    if (name := _name(dtype)) not in _TYPES:
+        raise TypeError(f"ops have no dtype {dtype}; they have {', '.join(_TYPES)}")
+    return DType(name)

@@ -1,0 +1,46 @@
+"""What the runtime asks of Python for an op that is not exported: a plan for new arguments, and a kernel's code."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from triton import knobs
+
+from . import _builds, _native
+from ._backend.version import build_id
+from ._export.explore import first_variant
+from ._signature import Parameter
+from ._trace.kernels import KernelSource
+from ._trace.plan import plan_of
+from ._trace.run import Function
+
+
+def tuning_file(name: str) -> Path | None:
+    folder = Path(knobs.cache.dir).absolute() / "oarlock-tuning"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return None
+    return folder / f"{name[:100]}-{hashlib.sha256(build_id().encode()).hexdigest()[:16]}.tuning"
+
+
+class Jit:
+    """`crates/python/src/source.rs` calls these methods."""
+
+    def __init__(self, name: str, parameters: tuple[Parameter, ...], function: Callable[..., Any]) -> None:
+        self._function = Function(name, parameters, function)
+        self._kernels: dict[str, KernelSource] = {}
+
+    def trace(self, arguments: list[Any]) -> str:
+        with _native.Span("compile", f"the plan of {self._function.name}"):
+            trace = first_variant(self._function, arguments)
+        self._kernels |= trace.kernels
+        return json.dumps(plan_of(trace))
+
+    def build(self, kernel: str, target: str, facts: tuple[int, int, bool], watch: str) -> _builds.Build:
+        return _builds.prepare(self._kernels[kernel], target, _builds.Assumptions(*facts), watch)()
+
+    def is_unusable(self, error: BaseException) -> bool:
+        return _builds.is_unusable(error)

@@ -1,0 +1,175 @@
+"""The object behind `@oarlock.op` and `oarlock.load`, which passes each call on by the kind of its tensors."""
+
+import functools
+import importlib
+import inspect
+import json
+import re
+import sys
+import weakref
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any, overload
+
+from . import _native
+from ._signature import Parameter, make_binder, read_parameters
+
+Caller = Callable[["Op", tuple[Any, ...]], list[Any]]
+
+# The module whose `call` takes each kind of tensor, by where one of its classes is defined.
+_MODULES = {
+    "oarlock._trace": "oarlock._trace.nested",
+    "numpy": "oarlock._numpy",
+    "torch": "oarlock.torch._call",
+    "paddle": "oarlock.paddle._call",
+}
+_callers: dict[type, Caller] = {}
+
+# Graphs that PyTorch captures can hold a number, but not an op.
+by_id: weakref.WeakValueDictionary[int, "Op"] = weakref.WeakValueDictionary()
+
+
+def _is_dynamo_tracing() -> bool:
+    """PyTorch's tracer reads this function, and answers the last question itself."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_dynamo_compiling()
+
+
+class _Opaque:
+    """Tells Paddle's `to_static` to call an object as it is."""
+
+    def need_transform(self, mode: object) -> bool:
+        return False
+
+    def need_capture_control_flow(self) -> bool:
+        return False
+
+
+class Op:
+    """An operator. Call it as its function, with NumPy, PyTorch or Paddle tensors."""
+
+    ___jit_transform_options___ = _Opaque()
+
+    def __init__(self, name: str, parameters: tuple[Parameter, ...], function: Callable[..., Any] | None) -> None:
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise ValueError(f"an op's name must be an ASCII identifier, not {name!r}; give one with name=")
+        self._bind = make_binder(name, parameters)
+        for field in ("__module__", "__doc__"):
+            setattr(self, field, getattr(function, field, None))
+        self.__signature__ = inspect.signature(function or self._bind)
+        self.name = self.__name__ = self.__qualname__ = name
+        self.parameters = parameters
+        self._function = function
+        self._tensors = tuple(index for index, parameter in enumerate(parameters) if parameter.kind == "tensor")
+        self._mutated = tuple(index for index in self._tensors if parameters[index].mutated)
+        self._backward: Op | None = None
+        self._backward_sources: list[tuple[str, int]] = []
+        # Of a loaded op's bundle.
+        self._path: Path | None = None
+        self._bundle = b""
+        self._id = id(self)
+        by_id[self._id] = self
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        arguments = self._bind(*args, **kwargs)
+        if _is_dynamo_tracing():
+            from .torch._capture import call_in_graph
+
+            results = call_in_graph(self._id, *arguments)
+        else:
+            results = (_callers.get(type(arguments[self._tensors[0]])) or self._find_caller(arguments))(self, arguments)
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    def __repr__(self) -> str:
+        return f"<oarlock op {self.name}{self.__signature__}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Pickled by name as a function is, or by its file."""
+        from ._load import load
+
+        return self.name if self._function else (load, (self._path, self.name))
+
+    def __deepcopy__(self, memo: object) -> "Op":
+        return self
+
+    def backward(self, function: "Op | Callable[..., Any]") -> "Op":
+        """Attaches the op that computes this one's gradients, and returns it."""
+        backward = function if isinstance(function, Op) else op(function)
+        if self._mutated or backward._mutated:
+            raise TypeError(f"{self.name} cannot have a backward op, since one of the two writes in place")
+        self._backward_sources = [self._source_of(backward, parameter) for parameter in backward.parameters]
+        self._backward = backward
+        return backward
+
+    def _source_of(self, backward: "Op", wanted: Parameter) -> tuple[str, int]:
+        for index, parameter in enumerate(self.parameters):
+            if parameter.name == wanted.name and parameter.kind != wanted.kind:
+                raise TypeError(
+                    f"{backward.name}: annotate {wanted.name} as {parameter.annotation}, like {self.name}'s"
+                )
+            if parameter.name == wanted.name:
+                return "argument", index
+        if (match := re.fullmatch(r"(grad|out)(\d*)", wanted.name)) and wanted.kind == "tensor":
+            return match[1], int(match[2] or 0)
+        raise TypeError(
+            f"{backward.name}: {wanted.name} is neither a parameter of {self.name}, nor grad, out, grad1 or the like"
+        )
+
+    def _find_caller(self, arguments: tuple[Any, ...]) -> Caller:
+        index = next((index for index in self._tensors if arguments[index] is not None), self._tensors[0])
+        kind = type(arguments[index])
+        if caller := _callers.get(kind):
+            return caller
+        for package, module in _MODULES.items():
+            if any(f"{ancestor.__module__}.".startswith(f"{package}.") for ancestor in kind.__mro__):
+                found: Caller = importlib.import_module(module).call
+                return _callers.setdefault(kind, found)
+        name = self.parameters[index].name
+        advice = f"; if it is an attribute, annotate it, as in `{name}: {kind.__name__}`"
+        advice *= kind in (bool, int, float, str)
+        raise TypeError(f"{self.name}: {name} must be a NumPy, PyTorch or Paddle tensor, not {kind.__name__}{advice}")
+
+    def _signature_json(self) -> dict[str, Any]:
+        return {"name": self.name, "parameters": [parameter.to_json() for parameter in self.parameters]}
+
+    @functools.cached_property
+    def _native(self) -> "_native.Op":
+        """A loaded op has its own set."""
+        from ._jit import Jit, tuning_file
+
+        assert self._function
+        jit = Jit(self.name, self.parameters, self._function)
+        return _native.Op.traced(json.dumps(self._signature_json()), jit, tuning_file(self.name))
+
+    def _infer(self, arguments: tuple[Any, ...]) -> list[Any]:
+        """For each result, `None`, the index of an in-place argument, or a shape and a dtype. -1 is not known."""
+        return self._native.infer(tuple(arguments))
+
+
+@overload
+def op(function: Callable[..., Any], /) -> Op: ...
+@overload
+def op(
+    *, mutates: Collection[str] = (), strided: Collection[str] = (), name: str | None = None
+) -> Callable[[Callable[..., Any]], Op]: ...
+def op(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    mutates: Collection[str] = (),
+    strided: Collection[str] = (),
+    name: str | None = None,
+) -> Op | Callable[[Callable[..., Any]], Op]:
+    """Makes an operator of a function that allocates tensors and launches Triton kernels.
+
+    `mutates` names the tensors that it writes in place, and `strided` those whose strides it passes on.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Op:
+        if hasattr(function, "arg_names"):
+            raise TypeError("@oarlock.op goes on the function that launches a kernel, not on the kernel")
+        title = name or str(getattr(function, "__name__", ""))
+        written, as_given = ([names] if isinstance(names, str) else names for names in (mutates, strided))
+        return Op(title, read_parameters(function, title, written, as_given), function)
+
+    return decorate if function is None else decorate(function)

@@ -1,0 +1,1 @@
+"""Runs an op's function on symbolic tensors, and records a launch plan."""

@@ -1,0 +1,125 @@
+"""Records `kernel[grid](...)`, through any autotuners and heuristics around the kernel."""
+
+import copy
+import functools
+import operator
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from triton.runtime.autotuner import Autotuner, Heuristics
+from triton.runtime.jit import JITFunction, TensorWrapper
+
+from .. import TraceError
+from . import kernels
+from .blame import user_line
+from .numbers import expr_of, pin
+from .state import Place, Role, current
+from .tensor import TracedTensor
+
+
+class _Candidate(NamedTuple):
+    label: str
+    function: Any
+    named: dict[str, Any]
+    options: dict[str, Any]
+    hooks: list[Callable[[], object]]
+
+
+def record(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    trace, kwargs = current(), dict(kwargs)
+    grid = kwargs.pop("grid")
+    if kwargs.pop("warmup", False):
+        raise TraceError("a warm-up cannot be traced; the runtime compiles each kernel when it is first needed")
+    written = [tensor.numel() == 0 for tensor in _tensors((*args, *kwargs.values())) if tensor.is_writable]
+    if written and _is_skipped(written):
+        return
+    key: list[Any] = []
+    candidates = list(_expand(kernel, args, kwargs, "", [], key))
+    grids = [_grid(grid, candidate.named) for candidate in candidates]
+    zeroed = [_zeroed_by(candidate.hooks) for candidate in candidates]
+    is_empty = [functools.reduce(operator.or_, (size == 0 for size in sizes)) for sizes in grids]
+    if not any(zeroed) and _is_skipped(is_empty):
+        return
+    configs = []
+    for candidate, sizes, places in zip(candidates, grids, zeroed, strict=True):
+        source, operands = kernels.bind(candidate.function, candidate.named, candidate.options)
+        source = trace.kernels.setdefault(source.id, source)
+        configs.append(kernels.Config(candidate.label, source, tuple(map(expr_of, sizes)), operands, places))
+    # Tensors and floats say nothing that the runtime's own key does not.
+    words = [kernels.constexpr(item) for item in key if isinstance(item, str)]
+    identity = kernels.digest([(config.label, config.kernel.id) for config in configs], words)
+    numbers = [expr_of(item) for item in key if isinstance(item, int)]
+    origin = user_line(traceback.walk_stack(None))
+    trace.steps.append(kernels.Launch(candidates[0].function.__name__, identity, numbers, configs, origin))
+
+
+def _tensors(values: tuple[Any, ...]) -> Iterator[TracedTensor]:
+    for value in values:
+        if isinstance(value, tuple):
+            yield from _tensors(value)
+        elif isinstance(tensor := value.base if isinstance(value, TensorWrapper) else value, TracedTensor):
+            yield tensor
+
+
+def _is_skipped(reasons: list[Any]) -> bool:
+    """Constexprs made from a size of 0 seldom compile. A plan that does launch is right for empty tensors too."""
+    is_idle = functools.reduce(operator.and_, reasons)
+    return bool(pin(is_idle, Role.CONSTEXPR if getattr(is_idle, "value", is_idle) else Role.UNGUARDED))
+
+
+def _expand(
+    kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any], label: str, hooks: list[Any], key: list[Any]
+) -> Iterator[_Candidate]:
+    """One candidate for each config. `key` gains the values that the best one depends on."""
+    positional = dict(zip(getattr(kernel, "arg_names", ()), args, strict=False))
+    if isinstance(kernel, Heuristics):
+        kwargs = dict(kwargs)
+        for name, heuristic in kernel.values.items():
+            kwargs[name] = heuristic(positional | kwargs)
+        yield from _expand(kernel.fn, args, kwargs, label, hooks, key)
+    elif isinstance(kernel, Autotuner):
+        named = positional | kwargs
+        key += [named[name] for name in kernel.keys if name in named]
+        # The tuner keeps a call's arguments on itself.
+        tuner = copy.copy(kernel)
+        tuner.nargs = positional
+        for config in tuner.prune_configs(kwargs) if len(kernel.configs) > 1 else kernel.configs:
+            chosen = config.all_kwargs()
+            if conflicts := kwargs.keys() & chosen.keys():
+                raise ValueError(f"{', '.join(sorted(conflicts))} cannot be both passed and tuned")
+            text = ", ".join(f"{name}={kernels.constexpr(value)}" for name, value in chosen.items())
+            hook = [functools.partial(config.pre_hook, named | chosen)] if config.pre_hook else []
+            yield from _expand(kernel.fn, args, kwargs | chosen, f"{label} {text}".strip(), hooks + hook, key)
+    elif isinstance(kernel, JITFunction):
+        options = {name: value for name, value in kwargs.items() if name not in kernel.arg_names}
+        try:
+            bound = kernel.signature.bind(*args, **{name: kwargs[name] for name in kwargs if name not in options})
+        except TypeError as error:
+            raise TypeError(f"{kernel.__name__}: {error}") from None
+        bound.apply_defaults()
+        before_run = [functools.partial(hook, *args, **kwargs) for hook in kernel.pre_run_hooks]
+        yield _Candidate(label, kernel, dict(bound.arguments), options, hooks + before_run)
+    else:
+        raise TraceError(f"a {type(kernel).__name__} around a kernel cannot be traced")
+
+
+def _grid(grid: Any, named: dict[str, Any]) -> tuple[Any, ...]:
+    sizes = tuple(grid(named) if callable(grid) else grid)
+    if not 1 <= len(sizes) <= 3 or not all(
+        hasattr(size, "__index__") and not isinstance(size, float) for size in sizes
+    ):
+        raise TypeError(f"a grid is one to three integers, not {sizes}")
+    return (*sizes, 1, 1)[:3]
+
+
+def _zeroed_by(hooks: list[Callable[[], object]]) -> list[Place]:
+    steps = current().steps
+    start = len(steps)
+    for hook in hooks:
+        hook()
+    places = [step for step in steps[start:] if isinstance(step, Place)]
+    if len(places) != len(steps) - start:
+        raise TraceError("all that a pre_hook can do in an op is to zero_() whole tensors")
+    del steps[start:]
+    return places

@@ -1,0 +1,217 @@
+"""Symbolic numbers. Each has the value of this run, and guards that value if Python asks for it."""
+
+import math
+import numbers
+import re
+from collections.abc import Callable
+from typing import Any
+
+from .. import TraceError
+from . import expr as exprs
+from .expr import Expr
+from .state import Condition, Role, Trace, active
+
+# A number in text carries its index in invisible characters, so that `require` can find it again.
+_TAG = re.compile("\u2063([^\u2063\u2064]*?)([\U000e0030-\U000e0039]+)\u2064")
+_TAG_SHIFT = 0xE0000
+
+
+def _operator(op: str, reflected: bool = False) -> Callable[["Number", Any], Any]:
+    def method(self: "Number", other: Any) -> Any:
+        if type(other) is not Number and not isinstance(other, numbers.Real):
+            return NotImplemented
+        return combine(op, other, self) if reflected else combine(op, self, other)
+
+    return method
+
+
+class Number:
+    __slots__ = ("expr", "trace", "value")
+    # NumPy's scalars then leave their operators to ours.
+    __array_priority__ = 100
+
+    def __init__(self, expr: Expr, value: Any, trace: Trace) -> None:
+        self.expr, self.value, self.trace = expr, value, trace
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance(size, int)` takes the branch that it would on a real size."""
+        return self.expr.kind
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", True)
+    __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
+    __and__, __rand__ = _operator("and"), _operator("and", True)
+    __or__, __ror__ = _operator("or"), _operator("or", True)
+    __xor__, __rxor__ = _operator("xor"), _operator("xor", True)
+    __lshift__, __rlshift__ = _operator("lshift"), _operator("lshift", True)
+    __rshift__, __rrshift__ = _operator("rshift"), _operator("rshift", True)
+    __lt__, __gt__ = _operator("lt"), _operator("lt", True)
+    __le__, __ge__ = _operator("le"), _operator("le", True)
+    __eq__ = _operator("eq")
+
+    def __ne__(self, other: object) -> Any:
+        equal = self.__eq__(other)
+        return equal if equal is NotImplemented else negate(equal)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __abs__(self) -> Any:
+        return -self if self < 0 else self
+
+    def __invert__(self) -> Any:
+        return negate(self) if self.expr.kind is bool else -1 - self
+
+    def __floor__(self) -> Any:
+        return node("floor", self) if self.expr.kind is float else self
+
+    def __ceil__(self) -> Any:
+        return node("ceil", self) if self.expr.kind is float else self
+
+    def __trunc__(self) -> Any:
+        return math.ceil(self) if self.expr.kind is float and self < 0 else math.floor(self)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(pin(self), digits)
+
+    def bit_length(self) -> Any:
+        return node("bit_length", self)
+
+    def __bool__(self) -> bool:
+        return bool(pin(truth(self)))
+
+    def __int__(self) -> int:
+        return int(pin(math.trunc(self)))
+
+    def __index__(self) -> int:
+        if self.expr.kind is float:
+            raise TypeError("'float' object cannot be interpreted as an integer")
+        return int(pin(self))
+
+    def __float__(self) -> float:
+        return float(pin(self))
+
+    def __hash__(self) -> int:
+        return hash(pin(self))
+
+    def __deepcopy__(self, memo: object) -> "Number":
+        return self
+
+    def __format__(self, spec: str) -> str:
+        text = format(self.value, spec)
+        if self.trace is not active.get():
+            return text
+        self.trace.formatted.append(self)
+        tag = "".join(chr(ord(digit) + _TAG_SHIFT) for digit in str(len(self.trace.formatted) - 1))
+        return f"\u2063{text}{tag}\u2064"
+
+    def __repr__(self) -> str:
+        return format(self)
+
+
+def plain(number: Any) -> Any:
+    """A number that a cache kept from an earlier trace is a constant in this one, as it would be in plain Python."""
+    if type(number) is Number:
+        return number if number.trace is active.get() else number.value
+    if isinstance(number, bool):
+        return number
+    return int(number) if isinstance(number, numbers.Integral) else float(number)
+
+
+def expr_of(number: Any) -> Expr:
+    number = plain(number)
+    return number.expr if type(number) is Number else exprs.constant(number)
+
+
+def value_of(number: Any) -> Any:
+    """Its value in this run, with no guard."""
+    return number.value if type(number) is Number else number
+
+
+def node(op: str, *operands: Any) -> Any:
+    operands = tuple(map(plain, operands))
+    value = exprs.calculate(op, *map(value_of, operands))
+    trace = next((operand.trace for operand in operands if type(operand) is Number), None)
+    return Number(exprs.apply(op, *map(expr_of, operands)), value, trace) if trace else value
+
+
+def as_float(number: Any) -> Any:
+    return number if isinstance(number, float) else node("to_float", number)
+
+
+def truth(number: Any) -> Any:
+    return number if isinstance(number, bool) else number != 0
+
+
+def negate(condition: Any) -> Any:
+    return node("not", condition)
+
+
+def combine(op: str, left: Any, right: Any) -> Any:
+    left, right = plain(left), plain(right)
+    has_float = isinstance(left, float) or isinstance(right, float)
+    if op in ("and", "or", "xor") and isinstance(left, bool) and isinstance(right, bool):
+        # A constant is an integer, and would make the result one.
+        for known, other in ((left, right), (right, left)):
+            if type(known) is bool:
+                return other if known == (op == "and") else negate(other) if op == "xor" else known
+    if op in ("div", "floordiv", "mod"):
+        if not pin(right != 0, Role.UNGUARDED):
+            raise ZeroDivisionError("division by zero")
+        if has_float and op != "div":
+            return exprs.FUNCTIONS[op](pin(left), pin(right))
+    if op == "div" or (op == "pow" and not has_float and right < 0):
+        has_float = True
+    if not has_float:
+        return node(op, left, right)
+    if f"float_{op}" not in exprs.FUNCTIONS:
+        return NotImplemented
+    return node(f"float_{op}", as_float(left), as_float(right))
+
+
+def pin(number: Any, role: Role = Role.BRANCH) -> Any:
+    """Returns its value, and makes the plan hold for that value only."""
+    if type(number) is not Number or number.trace is not active.get():
+        return value_of(number)
+    if number.expr.kind is not float:
+        number.trace.assume(Condition(number.expr, int(number.value), int(number.value), role))
+    elif number.expr.op == "to_float":
+        pin(
+            Number(number.expr.args[0], exprs.evaluate(number.expr.args[0], dict(number.trace.values)), number.trace),
+            role,
+        )
+    elif math.isnan(number.value):
+        pin(number == number, role)
+    else:
+        pin(number == number.value, role)
+    return number.value
+
+
+def split_text(text: str, trace: Trace) -> list[Any]:
+    """The pieces of a text, with the symbolic numbers that it was made from between them."""
+    pieces: list[Any] = []
+    parts = _TAG.split(text)
+    for before, shown, tag in zip(parts[::3], parts[1::3], parts[2::3], strict=False):
+        index = int("".join(chr(ord(digit) - _TAG_SHIFT) for digit in tag))
+        if index >= len(trace.formatted):
+            raise TraceError(f"the text {plain_text(text)!r} holds a size from another call")
+        pieces += [before, trace.formatted[index] if shown == str(trace.formatted[index].value) else shown]
+    return [*pieces, parts[-1]]
+
+
+def plain_text(text: str) -> str:
+    return _TAG.sub(r"\1", text)

@@ -1,0 +1,87 @@
+"""What one trace has recorded so far."""
+
+import contextvars
+import dataclasses
+import enum
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .. import TraceError
+from .._dtypes import DType
+from .bounds import Interval, bounds, meet, restate
+from .expr import Expr
+
+if TYPE_CHECKING:
+    from .kernels import KernelSource, Launch
+
+
+class Role(enum.Enum):
+    """Why a trace depends on a number."""
+
+    BRANCH = "the op's own code needed its value"
+    CONSTEXPR = "a kernel is compiled for its value"
+    WIDTH = "a kernel takes it as an integer of one width"
+    REQUIRE = "a call fails without it"
+    # The plan holds either way, but the trace would have gone differently.
+    UNGUARDED = "it decided whether to go on"
+
+
+class Condition(NamedTuple):
+    expr: Expr
+    low: int
+    high: int
+    role: Role
+    # Of a requirement: text, and the numbers to put between.
+    message: tuple[str | Expr, ...] = ()
+
+
+class Place(NamedTuple):
+    """An `argument` or a `buffer`."""
+
+    kind: str
+    number: int
+
+
+class Buffer(NamedTuple):
+    dtype: DType
+    shape: tuple[Expr, ...]
+
+
+@dataclasses.dataclass(eq=False)
+class Trace:
+    name: str
+    # For each parameter, the JSON of what the trace is fixed to.
+    accepts: list[object] = dataclasses.field(default_factory=list)
+    # What each variable was in this run.
+    values: dict[Expr, Any] = dataclasses.field(default_factory=dict)
+    conditions: list[Condition] = dataclasses.field(default_factory=list)
+    known: dict[Expr, Interval] = dataclasses.field(default_factory=dict)
+    buffers: list[Buffer] = dataclasses.field(default_factory=list)
+    # A place is one to zero.
+    steps: list["Place | Launch"] = dataclasses.field(default_factory=list)
+    kernels: dict[str, "KernelSource"] = dataclasses.field(default_factory=dict)
+    # `None`, an in-place argument, or a buffer, with the shape that it is returned in.
+    results: list[tuple[Place, tuple[Expr, ...]] | None] = dataclasses.field(default_factory=list)
+    # How many of the conditions came early enough to change the shapes of the results.
+    steering: int = 0
+    # The numbers that were put into text.
+    formatted: list[Any] = dataclasses.field(default_factory=list)
+    error: Exception | None = None
+
+    def assume(self, condition: Condition) -> None:
+        expr, low, high = condition[:3]
+        parts = restate(expr, low, high)
+        spans = [(part, bounds(part, self.known), (first, last)) for part, first, last in parts]
+        if all(meet(possible, wanted) == possible for _, possible, wanted in spans):
+            return
+        self.conditions.append(condition)
+        if condition.role is not Role.UNGUARDED:
+            self.known |= {part: meet(possible, wanted) for part, possible, wanted in spans}
+
+
+active: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("trace", default=None)
+
+
+def current(user: str = "a traced tensor") -> Trace:
+    if (trace := active.get()) is None:
+        raise TraceError(f"{user} can be used only inside an @oarlock.op function, while it is called")
+    return trace

@@ -1,0 +1,301 @@
+"""The tensors that an op's function sees: a place, a dtype and a symbolic layout, but no data."""
+
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+from .. import TraceError
+from .._dtypes import DType, dtype_of
+from .numbers import Number, expr_of, negate, node, plain, plain_text, split_text, truth, value_of
+from .state import Buffer, Condition, Place, Role, Trace, current
+
+_MAX_RANK = 12
+_NO_DATA = "a tensor has no data while its op is traced; compute with it in a kernel"
+
+
+class Shape(tuple[Any, ...]):
+    """Compares without a branch, so that `require` can check it at each call."""
+
+    def __eq__(self, other: object) -> Any:
+        if not isinstance(other, tuple | list) or len(self) != len(other):
+            return False
+        return functools.reduce(operator.and_, map(operator.eq, self, other), True)
+
+    def __ne__(self, other: object) -> Any:
+        return negate(self == other)
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
+    def __getitem__(self, index: Any) -> Any:
+        item = super().__getitem__(index)
+        return Shape(item) if isinstance(index, slice) else item
+
+    def __add__(self, other: Iterable[Any]) -> "Shape":
+        return Shape((*self, *other))
+
+    def __radd__(self, other: Iterable[Any]) -> "Shape":
+        return Shape((*other, *self))
+
+    def numel(self) -> Any:
+        return math.prod(self)
+
+
+class _MissingAttribute(TraceError, AttributeError):
+    pass
+
+
+class _Device:
+    """One plan serves every device."""
+
+    def _refuse(self, *args: object) -> NoReturn:
+        raise _MissingAttribute("an op is traced once for all devices, so it cannot ask which it is on")
+
+    __eq__ = __getattr__ = __hash__ = __str__ = _refuse
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class TracedTensor:
+    trace: Trace
+    place: Place
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    # In elements.
+    offset: Any = 0
+    # Known without a guard.
+    is_row_major: bool = True
+    # Whether it is all of its place, in order.
+    is_whole: bool = True
+    is_writable: bool = True
+
+    device = _Device()
+
+    def __post_init__(self) -> None:
+        if len(self.shape) > _MAX_RANK:
+            raise TraceError(f"a tensor may have {_MAX_RANK} axes, not {len(self.shape)}")
+        self.conditions_before = len(self.trace.conditions)
+
+    def __repr__(self) -> str:
+        return f"<a {self.dtype} tensor of shape {self.shape}>"
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def data(self) -> "TracedTensor":
+        return self
+
+    def dim(self) -> int:
+        return self.ndim
+
+    def size(self, axis: int | None = None) -> Any:
+        return self.shape if axis is None else self.shape[axis]
+
+    def stride(self, axis: int | None = None) -> Any:
+        return self.strides if axis is None else self.strides[axis]
+
+    def numel(self) -> Any:
+        return self.shape.numel()
+
+    def element_size(self) -> int:
+        return self.dtype.itemsize
+
+    def is_contiguous(self) -> Any:
+        if self.is_row_major:
+            return True
+        axes = zip(self.shape, self.strides, row_major(self.shape), strict=True)
+        return functools.reduce(operator.and_, ((size == 1) | (step == wanted) for size, step, wanted in axes), True)
+
+    def contiguous(self) -> "TracedTensor":
+        if self.is_row_major:
+            return self
+        return self._view(self.shape, row_major(self.shape), True, False) if self.is_contiguous() else self.clone()
+
+    def clone(self) -> "TracedTensor":
+        from .copy import copy
+
+        return copy(empty_like(self), self)
+
+    def zero_(self) -> "TracedTensor":
+        from .copy import copy
+
+        if not self.is_writable:
+            raise TraceError("zero_() writes to an argument; name that in @oarlock.op(mutates=[...])")
+        if not self.is_whole:
+            return copy(self, None)
+        current().steps.append(self.place)
+        return self
+
+    def _view(self, shape: Iterable[Any], strides: Iterable[Any], is_row_major: bool, is_whole: bool) -> "TracedTensor":
+        layout = {"shape": Shape(shape), "strides": Shape(strides), "is_row_major": is_row_major, "is_whole": is_whole}
+        return dataclasses.replace(self, **layout)  # type: ignore[arg-type]
+
+    def reshape(self, *shape: Any) -> "TracedTensor":
+        sizes, count = _sizes(shape), self.numel()
+        free = [axis for axis, size in enumerate(sizes) if type(size) is int and size == -1]
+        if free:
+            sizes[free[0]] = count // node("max", math.prod(sizes[: free[0]] + sizes[free[0] + 1 :]), 1)
+        fits = functools.reduce(operator.and_, (size >= 0 for size in sizes), math.prod(sizes) == count)
+        require(fits, f"a tensor of shape {self.shape} cannot take the shape {Shape(_sizes(shape))}")
+        source = self.contiguous()
+        return source._view(sizes, row_major(sizes), True, source.is_whole)
+
+    def view(self, *shape: Any) -> "TracedTensor":
+        require(self.is_contiguous(), "view() needs a row-major tensor; reshape() would copy it")
+        return self._view(self.shape, row_major(self.shape), True, self.is_whole).reshape(*shape)
+
+    def flatten(self, start: int = 0, end: int = -1) -> "TracedTensor":
+        first, last = (range(max(self.ndim, 1))[axis] for axis in (start, end))
+        sizes = (*self.shape[:first], self.shape[first : last + 1].numel(), *self.shape[last + 1 :])
+        source = self.contiguous()
+        return source._view(sizes, row_major(sizes), True, source.is_whole)
+
+    def unsqueeze(self, axis: int) -> "TracedTensor":
+        return self[(slice(None),) * range(self.ndim + 1)[axis] + (None,)]
+
+    def squeeze(self, axis: int | None = None) -> "TracedTensor":
+        chosen = range(self.ndim) if axis is None else [range(self.ndim)[axis]]
+        kept = [index for index in range(self.ndim) if not (index in chosen and self.shape[index] == 1)]
+        return self._view(
+            (self.shape[i] for i in kept), (self.strides[i] for i in kept), self.is_row_major, self.is_whole
+        )
+
+    def permute(self, *order: Any) -> "TracedTensor":
+        axes = [range(self.ndim)[axis] for axis in _sizes(order)]
+        if sorted(axes) != list(range(self.ndim)):
+            raise TraceError(f"{axes} is no order of {self.ndim} axes")
+        if axes == sorted(axes):
+            return self
+        return self._view((self.shape[axis] for axis in axes), (self.strides[axis] for axis in axes), False, False)
+
+    def transpose(self, *axes: Any) -> "TracedTensor":
+        """Swaps two axes as PyTorch does, or takes a list of all as Paddle does."""
+        if len(axes) != 2:
+            return self.permute(*axes or reversed(range(self.ndim)))
+        order = list(range(self.ndim))
+        order[axes[0]], order[axes[1]] = order[axes[1]], order[axes[0]]
+        return self.permute(order)
+
+    @property
+    def T(self) -> "TracedTensor":
+        return self.transpose()
+
+    def __getitem__(self, index: Any) -> "TracedTensor":
+        items = list(index) if isinstance(index, tuple) else [index]
+        spare = self.ndim - sum(item is not None and item is not ... for item in items)
+        if spare < 0:
+            raise IndexError(f"too many indices for a tensor of {self.ndim} axes")
+        gap = next((at for at, item in enumerate(items) if item is ...), len(items))
+        items[gap : gap + 1] = [slice(None)] * spare
+        axes = zip(self.shape, self.strides, strict=True)
+        layout: list[tuple[Any, Any]] = []
+        offset, is_row_major, is_whole, has_kept = self.offset, self.is_row_major, self.is_whole, False
+        for item in items:
+            if item is None:
+                layout.append((1, None))
+                continue
+            size, stride = next(axes)
+            first, count, step = _select(item, size)
+            offset += first * stride
+            if count is not size:
+                is_whole, is_row_major = False, is_row_major and not has_kept and step == 1
+            if count is not None:
+                has_kept = True
+                layout.append((count, stride * step))
+        shape = [size for size, _ in layout]
+        strides = row_major(shape) if is_row_major else [1 if stride is None else stride for _, stride in layout]
+        view = self._view(shape, strides, is_row_major, is_whole)
+        view.offset = offset
+        return view
+
+    def __len__(self) -> int:
+        return operator.index(self.shape[0])
+
+    def __iter__(self) -> Any:
+        return (self[index] for index in range(len(self)))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise _MissingAttribute(f"`{name}` cannot be traced: {_NO_DATA}")
+
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TraceError(_NO_DATA)
+
+    data_ptr = __array__ = __bool__ = __int__ = __float__ = __index__ = __setitem__ = __neg__ = __abs__ = _refuse
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = _refuse
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = __rmatmul__ = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _refuse
+    __hash__ = object.__hash__
+
+
+def _select(item: Any, size: Any) -> tuple[Any, Any, int]:
+    """The first element, the count and the step. An integer has no count, and a whole axis has `size` itself."""
+    if isinstance(item, int) and not isinstance(item, bool):
+        require((-size <= item) & (item < size), f"the index {item} is outside an axis of {size}")
+        return item + size if item < 0 else item, None, 1
+    if not isinstance(item, slice):
+        raise TraceError("only integers, slices, None and ... can index a tensor that is traced")
+    step = 1 if item.step is None else operator.index(item.step)
+    if step < 1:
+        raise TraceError(f"a slice's step must be positive, not {step}")
+    if item.start is None and item.stop is None and step == 1:
+        return 0, size, 1
+
+    def clamp(end: Any, default: Any) -> Any:
+        return default if end is None else node("max", end + size, 0) if end < 0 else node("min", end, size)
+
+    first = clamp(item.start, 0)
+    return first, (node("max", clamp(item.stop, size) - first, 0) + (step - 1)) // step, step
+
+
+def _sizes(given: Sequence[Any]) -> list[Any]:
+    """Takes them one by one, or as one list."""
+    sizes = given[0] if len(given) == 1 and isinstance(given[0], tuple | list) else given
+    if not all(hasattr(type(size), "__index__") and not isinstance(size, float | TracedTensor) for size in sizes):
+        raise TypeError(f"sizes must be integers, not {tuple(sizes)}")
+    return [size if type(size) is Number else operator.index(size) for size in sizes]
+
+
+def row_major(shape: Sequence[Any]) -> Shape:
+    return Shape(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def require(condition: Any, message: str) -> None:
+    """Makes each call of the op raise `ValueError` with `message` unless `condition` holds."""
+    trace = current("oarlock.require")
+    condition = truth(plain(condition)) if type(condition) is Number else bool(condition)
+    if type(condition) is Number:
+        pieces = (piece if type(piece) is str else piece.expr for piece in split_text(str(message), trace))
+        held = int(condition.value)
+        trace.assume(Condition(condition.expr, held, held, Role.REQUIRE, tuple(pieces)))
+    if not value_of(condition):
+        raise ValueError(f"{trace.name}: {plain_text(str(message))}")
+
+
+def empty(shape: Any, dtype: object) -> Any:
+    """A new row-major tensor that holds anything."""
+    trace, sizes = current("oarlock.empty"), Shape(map(plain, _sizes([shape])))
+    trace.buffers.append(Buffer(dtype_of(dtype), tuple(map(expr_of, sizes))))
+    return TracedTensor(trace, Place("buffer", len(trace.buffers) - 1), dtype_of(dtype), sizes, row_major(sizes))
+
+
+def zeros(shape: Any, dtype: object) -> Any:
+    """A new row-major tensor of zeros."""
+    current("oarlock.zeros")
+    return empty(shape, dtype).zero_()
+
+
+def empty_like(x: Any, dtype: object = None) -> Any:
+    """`empty` with the shape of `x`, and its dtype unless another is given."""
+    current("oarlock.empty_like")
+    return empty(tuple(x.shape), x.dtype if dtype is None else dtype)
+
+
+def zeros_like(x: Any, dtype: object = None) -> Any:
+    """`zeros` with the shape of `x`, and its dtype unless another is given."""
+    current("oarlock.zeros_like")
+    return empty_like(x, dtype).zero_()

@@ -1,0 +1,63 @@
+"""Calls an op on PyTorch tensors: directly, or through the dispatcher if anything there would take an interest."""
+
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from .._op import Op
+from . import _library, _shapes
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+def call(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
+    wants_gradients = torch.is_grad_enabled()
+    for index in op._tensors:
+        if (it := arguments[index]) is not None and (
+            type(it) not in _PLAIN or (wants_gradients and it.requires_grad) or it.is_meta or it.is_neg()
+        ):
+            return dispatch(op, arguments)
+    if (
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or forward_ad._current_level >= 0
+    ):
+        return dispatch(op, arguments)
+    # So that autograd notices if it had saved one of them.
+    for index in op._mutated:
+        if arguments[index] is not None:
+            torch.autograd.graph.increment_version(arguments[index])
+    return _library.run(op, arguments)
+
+
+def dispatch(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
+    passed = [_checked(op, index, value) for index, value in enumerate(arguments)]
+    results = op._infer(_shapes.hints(passed))
+    count = sum(isinstance(result, tuple) for result in results)
+    returned = _library.custom_op(op, count)(*passed)
+    new = iter([returned] if count == 1 else returned or ())
+    return [next(new) if isinstance(it, tuple) else None if it is None else arguments[it] for it in results]
+
+
+def _checked(op: Op, index: int, value: Any) -> Any:
+    parameter = op.parameters[index]
+    if parameter.kind != "tensor":
+        items = value if isinstance(value, tuple | list) else [value]
+        return value if any(isinstance(item, _shapes.SYMBOLS) for item in items) else parameter.convert(value)
+    if value is None:
+        return None
+    if not isinstance(value, torch.Tensor):
+        raise TypeError(
+            f"{op.name}: {parameter.name} must be a PyTorch tensor like the first, not {type(value).__name__}"
+        )
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(value).tangent is not None:  # type: ignore[no-untyped-call]
+        raise RuntimeError(f"{op.name} has no forward-mode derivative")
+    if op._mutated and value.requires_grad and torch.is_grad_enabled():
+        raise RuntimeError(
+            f"{op.name} writes in place, so it has no gradient, but {parameter.name} requires one; "
+            "detach it, or call the op under torch.no_grad()"
+        )
+    return value

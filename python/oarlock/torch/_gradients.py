@@ -1,0 +1,93 @@
+"""Runs an op's backward op for autograd. A gradient that cannot be had is an error when it is asked for."""
+
+from typing import Any
+
+import torch
+
+from .._op import Op
+from . import _shapes
+
+
+# `torch.compile` traces backward passes that may never run, so the error must wait for real tensors.
+@torch.library.custom_op("oarlock::missing_gradient", mutates_args=())
+def _missing(grad: torch.Tensor, problem: str, unless_zero: bool) -> torch.Tensor:
+    if not unless_zero or grad.any():
+        raise RuntimeError(problem)
+    return grad.new_zeros(())
+
+
+_missing.register_fake(lambda grad, problem, unless_zero: grad.new_empty(()))
+
+
+def remember(op: Op, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    ctx.set_materialize_grads(False)
+    new = iter(output if isinstance(output, tuple) else [output])
+    results = [next(new) if result else None for result in op._infer(_shapes.hints(inputs))]
+    ctx.like_inputs, ctx.like_results = ([_like(value) for value in values] for values in (inputs, results))
+    ctx.backward_op, ctx.sources = op._backward, op._backward_sources
+    for source, index in ctx.sources:
+        if source != "argument" and index >= len(results):
+            raise TypeError(f"{ctx.backward_op.name} takes {source}{index}, but {op.name} has no such result")
+    values = [
+        inputs[at] if source == "argument" else results[at] if source == "out" else None for source, at in ctx.sources
+    ]
+    ctx.attributes = [None if isinstance(value, torch.Tensor) else value for value in values]
+    ctx.save_for_backward(*(value if isinstance(value, torch.Tensor) else None for value in values))
+
+
+def _like(value: Any) -> Any:
+    return (value.shape, value.dtype, value.device) if isinstance(value, torch.Tensor) else None
+
+
+def _zeros(like: Any) -> torch.Tensor:
+    return torch.zeros(like[0], dtype=like[1], device=like[2])
+
+
+def backward(op: Op, ctx: Any, *new_grads: Any) -> tuple[Any, ...]:
+    given = iter(new_grads)
+    grads = [like and next(given) for like in ctx.like_results]
+    gradients: list[Any] = [None] * len(op.parameters)
+    some_grad = next((grad for grad in grads if grad is not None), None)
+    if some_grad is None:
+        return tuple(gradients)
+    if ctx.backward_op:
+        for index, gradient in zip(op._tensors, _run_backward(op, ctx, grads), strict=True):
+            gradients[index] = gradient
+    ignored = [
+        _missing(
+            grad, f"{ctx.backward_op.name} takes no grad{index}, but that result of {op.name} has a gradient", True
+        )
+        for index, grad in enumerate(grads)
+        if ctx.backward_op and grad is not None and ("grad", index) not in ctx.sources
+    ]
+    for index in op._tensors:
+        if not ctx.needs_input_grad[index]:
+            gradients[index] = None
+        elif gradients[index] is None:
+            problem = f"{op.name} has no backward op, so no gradient can pass it; attach one with @{op.name}.backward"
+            if ctx.backward_op:
+                problem = f"{ctx.backward_op.name} returns None for {op.parameters[index].name}, which needs a gradient"
+            shape, dtype, _ = ctx.like_inputs[index]
+            gradients[index] = _missing(some_grad, problem, False).to(dtype).expand(shape)
+        else:
+            # Using the checks' zeros keeps a compiler from dropping them.
+            gradients[index] = sum((zero.to(gradients[index].dtype) for zero in ignored), gradients[index])
+    return tuple(gradients)
+
+
+def _run_backward(op: Op, ctx: Any, grads: list[Any]) -> list[Any]:
+    from ._call import call
+
+    arguments = []
+    for (source, index), tensor, attribute in zip(ctx.sources, ctx.saved_tensors, ctx.attributes, strict=True):
+        if source == "grad" and ctx.like_results[index]:
+            arguments.append(_zeros(ctx.like_results[index]) if grads[index] is None else grads[index])
+        else:
+            arguments.append(attribute if tensor is None else tensor)
+    results = call(ctx.backward_op, tuple(arguments))
+    if len(results) != len(op._tensors):
+        names = ", ".join(op.parameters[index].name for index in op._tensors)
+        raise TypeError(
+            f"{ctx.backward_op.name} must return a gradient or None for each of {names}, not {len(results)} items"
+        )
+    return results

@@ -1,0 +1,92 @@
+"""Registers an op with `torch.library`."""
+
+import functools
+import hashlib
+import inspect
+import threading
+from typing import Any
+
+import torch
+
+from .._op import Op
+from . import _gradients, _shapes
+
+_SCHEMA_TYPES = {
+    "tensor": "Tensor",
+    "int": "SymInt",
+    "float": "float",
+    "bool": "bool",
+    "str": "str",
+    "ints": "SymInt[]",
+}
+
+_registered: dict[tuple[Op, int], Any] = {}
+_names: set[str] = set()
+_lock = threading.RLock()
+
+
+def run(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
+    return op._native.call(arguments, _allocate)
+
+
+def _allocate(shape: tuple[int, ...], dtype: str, like: torch.Tensor) -> torch.Tensor:
+    return torch.empty(shape, dtype=getattr(torch, dtype), device=like.device)
+
+
+def custom_op(op: Op, results: int = 1) -> Any:
+    """Returns the `torch.library` operator for calls of `op` that return that many new tensors.
+
+    It takes every argument, by position, and returns the new tensors only.
+    """
+    if not isinstance(op, Op):
+        raise TypeError(f"expected an op from @oarlock.op or oarlock.load, not {op!r}")
+    if (op, results) not in _registered:
+        with _lock:
+            if (op, results) not in _registered:
+                _registered[op, results] = _register(op, results)
+    return _registered[op, results]
+
+
+def _register(op: Op, count: int) -> Any:
+    def packed(tensors: list[Any]) -> Any:
+        if len(tensors) != count:
+            raise ValueError(f"this call of {op.name} returns {len(tensors)} new tensors, not {count}")
+        return tensors[0] if count == 1 else tuple(tensors) or None
+
+    def real(*arguments: Any) -> Any:
+        results = run(op, arguments)
+        return packed([it for it in results if it is not None and not any(it is arguments[at] for at in op._mutated)])
+
+    name = _unique_name(op, count)
+    written = [op.parameters[index].name for index in op._mutated]
+    definition = torch.library.custom_op(f"oarlock::{name}", real, mutates_args=written, schema=_schema(op, count))
+    definition.register_fake(lambda *arguments: packed(_shapes.new_results(op, arguments)))
+    if count and not written:
+        remember = functools.partial(_gradients.remember, op)
+        definition.register_autograd(functools.partial(_gradients.backward, op), setup_context=remember)
+    return getattr(torch.ops.oarlock, name).default
+
+
+def _schema(op: Op, count: int) -> str:
+    parameters = (
+        f"{_SCHEMA_TYPES[it.kind]}{f'(a{index}!)' * it.mutated}{'?' * it.optional} {it.name}"
+        for index, it in enumerate(op.parameters)
+    )
+    return f"({', '.join(parameters)}) -> {'Tensor' if count == 1 else '(' + ', '.join(['Tensor'] * count) + ')'}"
+
+
+def _unique_name(op: Op, count: int) -> str:
+    """The same in every process, so that an exported program finds it, and new whenever the op's text is.
+
+    Oarlock's own ops change their text between releases, but never their meaning, so theirs is left out.
+    """
+    try:
+        text = inspect.getsource(op._function).encode() if op._function else op._bundle
+    except (OSError, TypeError):
+        text = b""
+    is_ours = str(op.__module__).startswith("oarlock.ops")
+    name = op.name + f"_{hashlib.sha256(text).hexdigest()[:8]}" * (not is_ours) + f"_{count}" * (count != 1)
+    while name in _names:
+        name += "x"
+    _names.add(name)
+    return name

@@ -1,0 +1,46 @@
+"""The build backend: maturin's, which builds one library, after a step that builds liboarlock.
+
+As a script it takes a Cargo profile, and does only that step.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import maturin
+
+ROOT = Path(__file__).parents[1]
+
+
+def build_library(profile: str) -> None:
+    command = ["cargo", "build", "--locked", "--package", "oarlock-capi", "--profile", profile]
+    built = subprocess.run(
+        [*command, "--message-format=json-render-diagnostics"], cwd=ROOT, check=True, stdout=subprocess.PIPE
+    )
+    files = [name for line in built.stdout.splitlines() for name in json.loads(line).get("filenames", [])]
+    library = ROOT / "python/oarlock/lib/liboarlock.so"
+    library.parent.mkdir(exist_ok=True)
+    # Writing over it would crash the processes that have it mapped.
+    library.unlink(missing_ok=True)
+    shutil.copy(next(name for name in files if Path(name).name == library.name), library)
+
+
+def build_wheel(*args: Any, **kwargs: Any) -> str:
+    build_library("release")
+    return str(maturin.build_wheel(*args, **kwargs))
+
+
+def build_editable(*args: Any, **kwargs: Any) -> str:
+    build_library("release")
+    return str(maturin.build_editable(*args, **kwargs))
+
+
+def __getattr__(hook: str) -> Any:
+    return getattr(maturin, hook)
+
+
+if __name__ == "__main__":
+    build_library(sys.argv[1])
