@@ -50,11 +50,8 @@ class DType(str):
 
 
 def _name(dtype: Any) -> str:
-    if isinstance(dtype, type):
-        text = dtype.__name__
-    else:
-        # NumPy's text shows the byte order.
-        text = dtype.name if hasattr(dtype, "byteorder") else str(dtype)
+    # The text of NumPy's dtypes shows their byte order.
+    text = dtype.__name__ if isinstance(dtype, type) else dtype.name if hasattr(dtype, "byteorder") else str(dtype)
     name = text.rpartition(".")[2].lower()
     return _ALIASES.get(name, name)
 

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import inspect
+import itertools
 import json
 import re
 import sys
@@ -25,8 +26,9 @@ _MODULES = {
 }
 _callers: dict[type, Caller] = {}
 
-# Graphs that PyTorch captures can hold a number, but not an op.
-by_id: weakref.WeakValueDictionary[int, "Op"] = weakref.WeakValueDictionary()
+# Graphs that PyTorch captures cannot hold an op, and would make a number symbolic.
+by_id: weakref.WeakValueDictionary[str, "Op"] = weakref.WeakValueDictionary()
+_numbers = itertools.count()
 
 
 def _is_dynamo_tracing() -> bool:
@@ -67,7 +69,7 @@ class Op:
         # Of a loaded op's bundle.
         self._path: Path | None = None
         self._bundle = b""
-        self._id = id(self)
+        self._id = f"{name} {next(_numbers)}"
         by_id[self._id] = self
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

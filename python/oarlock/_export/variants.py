@@ -101,7 +101,9 @@ class Collector:
                 raise ValueError(self._too_many(explorer))
         self._explorers.append((explorer, traces))
         for trace in explorer.empty_variants(traces[0]):
-            if not any(it.trace.accepts == trace.accepts and covers(it.trace, trace.values) for it in self.variants):
+            alike = [variant.trace for variant in self.variants if variant.trace.accepts == trace.accepts]
+            # With no launch it has few guards, and so takes sizes that no other variant does.
+            if not _launches(trace) or not any(covers(other, trace.values) for other in alike):
                 self._add(trace, False, {})
 
     def _add(self, trace: Trace, is_needed: bool, example: dict[Expr, Any]) -> None:

@@ -67,7 +67,7 @@ class Function:
         for item in items:
             if item is not None and not (isinstance(item, TracedTensor) and item.trace is active.get()):
                 place = getattr(self.body, "__code__", None)
-                raise TypeError(
+                raise TraceError(
                     f"{self.name}{f' ({place.co_filename}:{place.co_firstlineno})' if place else ''} returns a "
                     f"{item.__class__.__name__}, but an op returns only its own tensors and None"
                 )

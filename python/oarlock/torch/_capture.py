@@ -8,7 +8,7 @@ from .._op import by_id
 from ._call import dispatch
 
 
-def call_in_graph(op_id: int, *arguments: Any) -> list[Any]:
+def call_in_graph(op_id: str, *arguments: Any) -> list[Any]:
     return dispatch(by_id[op_id], arguments)
 
 

@@ -35,7 +35,7 @@ pub fn pack(files: &Files) -> io::Result<Vec<u8>> {
 pub fn unpack(bytes: &[u8]) -> Result<(Files, String), String> {
     let (sealed, checksum) = bytes.split_at(bytes.len().saturating_sub(DIGEST_DIGITS));
     let tail = String::from_utf8_lossy(&sealed[sealed.len().saturating_sub(MAGIC.len() + 11)..]);
-    match tail.rsplit_once(MAGIC).and_then(|(_, format)| format.trim_end().parse::<u32>().ok()) {
+    match tail.rsplit_once(MAGIC).and_then(|(_, format)| format.strip_suffix(' ')?.parse::<u32>().ok()) {
         None if has_our_first_file(bytes) => return Err("is truncated, or damaged at its end".into()),
         None if bytes.is_empty() => return Err("is empty".into()),
         None => return Err("is not an Oarlock bundle".into()),

@@ -79,6 +79,7 @@ pub(crate) enum Node {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Unary {
     /// Triton's: 0 for anything below 1.
+    #[serde(rename = "next_power_of_2")]
     NextPowerOf2,
     BitLength,
     Not,
