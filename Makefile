@@ -59,6 +59,7 @@ bench: .venv/test.installed
 	$(MAKE) develop PROFILE=release
 	python bench/report.py
 	python bench/overheads.py
+	python bench/ops.py
 
 .venv/bin/cargo-fuzz: | .venv/bin/uv
 	cargo install --locked --root .venv cargo-fuzz
