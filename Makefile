@@ -31,6 +31,7 @@ develop: .venv/build.installed
 demo: .venv/demo.installed
 	$(MAKE) develop PROFILE=release
 	python examples/group_norm/group_norm.py
+	python examples/group_norm/deploy.py
 
 lint: .venv/build.installed .venv/test.installed
 	(cargo fmt --version && cargo clippy --version) >/dev/null || rustup component add rustfmt clippy
@@ -54,12 +55,14 @@ wheel: .venv/build.installed
 test-integration: wheel
 	env -u VIRTUAL_ENV PATH="$(USER_PATH)" tests/integration.sh
 	$(MAKE) .venv/test.installed develop && tests/integration/aarch64/run.sh
+	tests/integration/paddle/run.sh
 
 bench: .venv/test.installed
 	$(MAKE) develop PROFILE=release
 	python bench/report.py
 	python bench/overheads.py
 	python bench/ops.py
+	python bench/paddle_calls.py
 
 .venv/bin/cargo-fuzz: | .venv/bin/uv
 	cargo install --locked --root .venv cargo-fuzz

@@ -1,0 +1,6 @@
+"""Saves and speeds up Paddle models. Calling an op on Paddle's tensors needs no import of this."""
+
+from ._package import repackage
+from ._save import save
+
+__all__ = ["repackage", "save"]

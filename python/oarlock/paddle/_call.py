@@ -1,0 +1,138 @@
+"""Calls an op on Paddle's tensors. Dygraph is handled here, and graphs in `_graph.py`."""
+
+import marshal
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import paddle
+from paddle import Tensor
+
+from .. import CompileError, KernelError
+from .._op import Op
+from . import _graph, _operators, _words
+
+_run_operator = paddle._C_ops._run_custom_op
+_in_dygraph = paddle.in_dynamic_mode
+_has_grad = paddle.base.core._has_grad
+_set_eval_frame = paddle.base.core.set_eval_frame
+
+# Where SOT leaves a call to Python, it would translate our frames next, and through them Triton's.
+paddle.base.core.eval_frame_skip_file_prefix((f"{Path(__file__).parents[1]}/",))
+
+_MOST_RECIPES = 4096
+# Stand for a tensor in a key, by its `stop_gradient`. No attribute is bytes.
+_TENSOR_MARKS = (b"g", b"c")
+# By `oarlock_status`.
+_EXCEPTIONS: dict[int, type[Exception]] = {1: ValueError, 2: ValueError, 4: KernelError, 5: OSError}
+_COMPILE_ERROR = f"{CompileError.__name__}: "
+
+
+class _Recipe(NamedTuple):
+    call: _operators.Call
+    inputs: list[int]
+    # The inputs that are passed as they are. The attribute has a `{}` for each, for its view.
+    uncopied: list[int]
+    all_new: bool
+
+
+_Key = tuple[Op, Op | None, bool, bytes]
+# For the last call with these attributes and Nones. If other tensors give other results, the shim refuses it.
+_recipes: dict[_Key, _Recipe] = {}
+
+
+def call(op: Op, arguments: Sequence[Any]) -> list[Any]:
+    """Returns the op's results, Nones and in-place arguments included."""
+    translator = _set_eval_frame(None)
+    try:
+        if not _in_dygraph():
+            return _graph.call(op, arguments)
+        try:
+            # Unlike a tuple, this tells 0.0 from -0.0, and takes lists.
+            marks = marshal.dumps(
+                [_TENSOR_MARKS[a.stop_gradient] if isinstance(a, Tensor) else a for a in arguments], 2
+            )
+        except ValueError:
+            marks = b""
+        key = op, op._backward, _has_grad(), marks
+        if recipe := _recipes.get(key):
+            try:
+                return _follow(recipe, arguments)
+            except ValueError:
+                pass  # A refusal comes before any kernel, so the call can be made again, with all checks.
+        return _call_anew(op, arguments, key)
+    finally:
+        if translator:
+            _set_eval_frame(translator)
+
+
+def _follow(recipe: _Recipe, arguments: Sequence[Any]) -> list[Any]:
+    call, inputs, uncopied, all_new = recipe
+    attribute, passed = call.attribute, arguments
+    if uncopied:
+        passed, views = list(arguments), []
+        for index in uncopied:
+            passed[index], view = _as_it_is(arguments[index])
+            views.append(view)
+        attribute = attribute.format(*views)
+    try:
+        outputs: list[Any] = _run_operator(call.operator, *[passed[index] for index in inputs], attribute)
+    except Exception:
+        status, message = _operators.take_failure()
+        if not status:
+            raise
+        if message.startswith(_COMPILE_ERROR):
+            raise CompileError(message.removeprefix(_COMPILE_ERROR)) from None
+        raise _EXCEPTIONS.get(status, RuntimeError)(message) from None
+    return outputs if all_new else call.arrange(outputs, arguments)
+
+
+def _as_it_is(tensor: Any) -> tuple[Any, str]:
+    """Paddle would hand the operator a copy of a view, and drop what is written to it. One element is never copied."""
+    if tensor.is_contiguous() or 0 in (shape := tensor.shape):
+        return tensor, ""
+    return paddle._C_ops.as_strided(tensor, [1], [1], tensor.offset), f"v{_words.listed([*shape, *tensor.strides])}"
+
+
+def _call_anew(op: Op, arguments: Sequence[Any], key: _Key) -> list[Any]:
+    specs = _operators.specs_of(op, arguments, Tensor)
+    inputs = [index for index, value in enumerate(arguments) if isinstance(value, Tensor)]
+    wanted = [i for i in inputs if _has_grad() and not arguments[i].stop_gradient and "float" in specs[i].dtype]
+    written = [i for i in inputs if op.parameters[i].mutated]
+    if wanted and written:
+        return _write_with_history(op, arguments, wanted, written)
+
+    uncopied = [i for i in inputs if i in written or (op.parameters[i].strided and not wanted)]
+    words = {i: ("g" if i in wanted else "c") + "w" * (i in written) + " {}" * (i in uncopied) for i in inputs}
+    prepared = _operators.prepare(op, specs, words, in_graph=False)
+    recipe = _Recipe(prepared, inputs, uncopied, all_new=not written and None not in prepared.results)
+    if all(_is_plain(value) for index, value in enumerate(arguments) if index not in inputs):
+        if len(_recipes) >= _MOST_RECIPES:
+            _recipes.clear()
+        _recipes[key] = recipe
+    return _follow(recipe, arguments)
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether `marshal` tells this from all other values."""
+    if type(value) in (list, tuple):
+        return all(type(item) is int for item in value)
+    return type(value) in (type(None), int, float, bool, str)
+
+
+def _write_with_history(op: Op, arguments: Sequence[Any], wanted: list[int], written: list[int]) -> list[Any]:
+    """A custom operator leaves a written tensor its old history, which would give gradients as if it were unwritten.
+
+    So the operator writes to a stand-in, and assigning that back brings the operator's history along.
+    """
+    passed, words = list(arguments), {}
+    for index, x in enumerate(arguments):
+        if isinstance(x, Tensor):
+            words[index] = ("g" if index in wanted else "c") + "w" * (index in written)
+            if index in written:
+                passed[index] = x.detach() if x.stop_gradient and x.is_contiguous() else x.clone()
+    prepared = _operators.prepare(op, _operators.specs_of(op, arguments, Tensor), words, in_graph=False)
+    outputs = _follow(_Recipe(prepared, list(words), [], all_new=True), passed)
+    for index, after in zip(written, outputs[-len(written) :], strict=True):
+        paddle.assign(after, arguments[index])
+    return prepared.arrange(outputs, arguments)

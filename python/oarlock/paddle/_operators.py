@@ -1,0 +1,138 @@
+"""Registers this process's ops with Paddle, as the custom operators that their calls need."""
+
+import ctypes
+import functools
+import secrets
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import paddle
+
+from .. import _native
+from .._dtypes import dtype_of
+from .._op import Op
+from .._signature import Spec
+from . import _shim, _words
+
+_lock = threading.RLock()
+# Paddle cannot forget an operator, so these keep their ops for good.
+_keys: dict[tuple[Op, Op | None], str] = {}
+_names: set[str] = set()
+
+
+@functools.cache
+def _library() -> ctypes.PyDLL:
+    # Holding the GIL keeps Paddle from reading its table of operators while we add to it.
+    library = ctypes.PyDLL(str(_shim.path()))
+    text, address = ctypes.c_char_p, ctypes.c_void_p
+    library.oarlock_shim_add_op.argtypes = [text, text, text, text, address, address, text]
+    library.oarlock_shim_add_op.restype = library.oarlock_shim_add_operator.restype = ctypes.c_bool
+    return library
+
+
+def take_failure() -> tuple[int, str]:
+    """The `oarlock_status` and message of what the shim last threw on this thread; the status is 0 if it did not."""
+    message = ctypes.c_char_p()
+    status = _library().oarlock_shim_take_failure(ctypes.byref(message))
+    return status, (message.value or b"").decode(errors="replace")
+
+
+def _check(succeeded: bool) -> None:
+    if not succeeded:
+        raise RuntimeError(take_failure()[1])
+
+
+def make_key(op: Op, suffix: str) -> str:
+    # Paddle takes any operator with "_grad" in its name for a gradient.
+    return f"oarlock_{op.name}_{suffix}".replace("_grad", "_Grad")
+
+
+def tensor_names(op: Op) -> str:
+    return ",".join(parameter.name for parameter in op.parameters if parameter.kind == "tensor")
+
+
+def backward_sources(op: Op) -> str:
+    return ",".join(f"{kind[0]}{index}" for kind, index in op._backward_sources) if op._backward else ""
+
+
+def _key(op: Op) -> str:
+    with _lock:
+        if (op, op._backward) not in _keys:
+            # Random, so that a model from plain `paddle.jit.save` cannot find some other op in another process.
+            key = make_key(op, secrets.token_hex(8))
+            texts = [text.encode() for text in (_native.__file__, key, op.name, tensor_names(op))]
+            backward = op._backward._native.handle if op._backward else None
+            _check(_library().oarlock_shim_add_op(*texts, op._native.handle, backward, backward_sources(op).encode()))
+            _keys[op, op._backward] = key
+        return _keys[op, op._backward]
+
+
+def _register(name: str, form: str) -> None:
+    with _lock:
+        if name not in _names:
+            _check(_library().oarlock_shim_add_operator(name.encode(), form.encode()))
+            paddle.base.core.load_op_meta_info_and_register_op(_library()._name)
+            _names.add(name)
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """How one kind of call of an op is put to Paddle."""
+
+    key: str
+    form: str  # See `add_operator` in shim/operators.h.
+    operator: str
+    attribute: str
+    results: list[_words.Result]
+
+    def arrange(self, outputs: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
+        new = iter(outputs)
+        return [
+            item if item is None else arguments[item] if isinstance(item, int) else next(new) for item in self.results
+        ]
+
+
+def prepare(op: Op, specs: Sequence[Any], tensor_words: dict[int, str], *, in_graph: bool) -> Call:
+    """`specs` are the arguments with a `Spec` for each tensor, and `tensor_words` has each tensor's words."""
+    results = op._infer(tuple(specs))
+    key = _key(op)
+    words, form = [key], ""
+    for index, (parameter, value) in enumerate(zip(op.parameters, specs, strict=True)):
+        if parameter.kind != "tensor":
+            words.append(_words.attribute(parameter, value))
+        elif value is None:
+            words.append("o")
+        else:
+            words.append(tensor_words[index])
+            form += words[-1].split()[0].replace("p", "g")
+    words += [_words.result(item, typed=in_graph) for item in results]
+    form += "".join("T" for item in results if isinstance(item, tuple))
+    if "g" in form and op._backward:
+        form += "k" * any(kind == "out" for kind, _ in op._backward_sources)
+    elif "g" in form and not in_graph:  # A graph takes the shapes of gradients from the inputs.
+        form += "x"
+    # Dygraph copies its whole table of custom operators at each call. So ops share operators there.
+    operator = f"{key if in_graph else 'oarlock'}_{form}"
+    _register(operator, form)
+    return Call(key, form, operator, " ".join(words), results)
+
+
+def specs_of(op: Op, arguments: Sequence[Any], tensor_types: Any) -> list[Any]:
+    """Replaces each tensor with its `Spec`."""
+    specs = list(arguments)
+    for index, (parameter, value) in enumerate(zip(op.parameters, arguments, strict=True)):
+        if parameter.kind != "tensor":
+            items = value if isinstance(value, list | tuple) else [value]
+            # SOT takes a TypeError as its cue to try again with constants.
+            if any(isinstance(item, paddle.Tensor | paddle.pir.Value) for item in items):
+                raise TypeError(
+                    f"{op.name}: `{parameter.name}` is an attribute, so it cannot be a tensor, or a size that a graph "
+                    "learns only when it runs. Take the size from a tensor inside the op."
+                )
+        elif isinstance(value, tensor_types):
+            specs[index] = Spec(tuple(value.shape), str(dtype_of(value.dtype)))
+        elif value is not None:
+            raise TypeError(f"{op.name}: `{parameter.name}` must be a Paddle tensor too, not {type(value).__name__}")
+    return specs

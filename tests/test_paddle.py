@@ -1,0 +1,313 @@
+"""Ops as Paddle's custom operators, in dygraph and under `to_static`."""
+
+import numpy as np
+import oarlock
+import paddle
+import paddle_ops as ops
+import pytest
+import triton
+import triton.language as tl
+from paddle.jit.sot.utils import min_graph_size_guard, strict_mode_guard
+from paddle.static import InputSpec
+
+MODES = {
+    "dygraph": lambda function: function,
+    "graph": lambda function: paddle.jit.to_static(function, full_graph=True, backend=None),
+    "sot": lambda function: paddle.jit.to_static(function, full_graph=False, backend=None),
+}
+
+
+@pytest.fixture(params=MODES)
+def mode(request):
+    with min_graph_size_guard(0):  # SOT leaves small graphs to dygraph.
+        yield MODES[request.param]
+
+
+def random(*shape, dtype="float32", trained=False):
+    return paddle.to_tensor(np.random.default_rng().normal(size=shape), dtype, stop_gradient=not trained)
+
+
+def assert_close(got, want):
+    assert (got.shape, got.dtype) == (want.shape, want.dtype)
+    np.testing.assert_allclose(got.numpy(), want.numpy(), rtol=1e-6, atol=1e-6)
+
+
+def scaled(x, y):
+    return ops.scale(x, y)
+
+
+def test_optional_tensors_of_any_shape(mode):
+    def both(x, y):
+        return ops.scale(x, gain=3), ops.scale(x, y) + 1
+
+    both = mode(both)
+    for shape in (3, 7), (5, 7), (6, 2), (), (0, 4):
+        x, y = random(*shape), random(*shape)
+        tripled, product = both(x, y)
+        assert_close(tripled, x * 3)
+        assert_close(product, x * y + 1)
+
+
+def test_inputs_that_are_not_contiguous(mode):
+    x, y = random(4, 6).T, random(6, 9)[:, 1::2]
+    assert not x.is_contiguous() and not y.is_contiguous()
+    assert_close(mode(scaled)(x, y), x * y)
+
+
+def test_one_graph_serves_all_sizes():
+    @paddle.jit.to_static(input_spec=[InputSpec([None, 5, None])], full_graph=True, backend=None)
+    def doubled(x):
+        return ops.scale(x, gain=2)
+
+    for shape in (1, 5, 3), (4, 5, 40), (0, 5, 2):
+        assert_close(doubled(x := random(*shape)), x * 2)
+    [operator] = [
+        op for op in doubled.main_program.global_block().ops if op.name().startswith("custom_op.oarlock_scale")
+    ]
+    assert operator.result(0).shape == [-1, 5, -1]
+
+
+def test_sot_keeps_an_op_in_its_graph_as_sizes_and_attributes_vary():
+    def chain(x, gain):
+        return ops.multiples(x + 1, gains=[gain])
+
+    checked = MODES["sot"](paddle.jit.sot.psdb.check_no_breakgraph(chain))
+    with min_graph_size_guard(0), strict_mode_guard(True):
+        for size in range(2, 7):
+            assert_close(checked(x := random(size, 3), size), (x + 1) * size)
+
+
+def test_every_kind_of_attribute(mode):
+    def echo(x):
+        given = ops.echo(x, count=2**40 + 3, real=1 + 2**-40, flag=True, text='é {} "\\', sizes=[5, -2], maybe=4)
+        return given, ops.echo(x, count=2**40)
+
+    echo = mode(echo)
+    given, defaults = echo(random(1))
+    assert [float(seen) for seen in given] == [3, 1, 1, 1, 1, 3, 4]
+    assert [float(seen) for seen in defaults] == [0, 0, 1, 0, 0, 0, -1]
+
+
+def test_attributes_that_compare_equal_are_told_apart():
+    x = paddle.ones([])
+    gains = 0.0, -0.0, np.float32(2), np.int32(2**30), np.float32(2)  # The last three have the same bytes.
+    assert [repr(float(ops.scale(x, gain=gain))) for gain in gains] == [repr(float(gain)) for gain in gains]
+
+
+def test_the_results_depend_on_attributes_and_tensors(mode):
+    def run(x):
+        return ops.multiples(x, gains=[2, 3]), ops.multiples(x, gains=[4, 5, 6]), ops.one_for_each_axis(x)
+
+    run = mode(run)
+    for shape in (2, 2), (1, 2, 2), (3, 1):
+        two, three, axes = run(x := random(*shape))
+        assert (len(two), len(three), len(axes)) == (2, 3, len(shape))
+        for got, gain in zip([*two, *three, *axes], [2, 3, 4, 5, 6, 2, 3, 4], strict=False):
+            assert_close(got, x * gain)
+
+
+@pytest.mark.parametrize("shape", [(3, 2), ()])
+def test_writes_in_place_are_seen_by_later_readers_and_the_caller(mode, shape):
+    def run(total, source, target):
+        before = total * 1
+        ops.increase(total)
+        returned = ops.increase(total, by=2)
+        return before, total * 1, returned * 1, ops.copy_into(source, target), ops.copy_into(source)
+
+    run = mode(run)
+    total, source, target = paddle.zeros(shape), random(*shape), random(*shape)
+    for start in 0, 3:
+        *totals, negated, negated_again = run(total, source, target)
+        assert [float(seen.max()) for seen in [*totals, total]] == [start, start + 3, start + 3, start + 3]
+        assert_close(target, source)
+        assert_close(negated, -source)
+        assert_close(negated_again, -source)
+
+
+def test_a_graph_writes_to_a_buffer(mode):
+    class Counter(paddle.nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("count", paddle.zeros([2]))
+
+        def forward(self, x):
+            ops.increase(self.count)
+            return x * 2
+
+    counter = mode(Counter())
+    for _ in range(3):
+        counter(random(2))
+    assert counter.count.tolist() == [3, 3]
+
+
+def test_a_write_to_a_view_reaches_its_tensor():
+    whole, want = paddle.zeros([4, 6]), np.zeros((4, 6))
+    for index in np.s_[1:, 2:5], np.s_[2:], np.s_[:, ::2], np.s_[:0, ::2]:
+        view = whole[index]
+        assert ops.increase(view) is view
+        want[index] += 1
+    np.testing.assert_array_equal(whole.numpy(), want)
+
+
+def test_a_strided_argument_is_not_copied():
+    @oarlock.op(strided=["x"])
+    def row_stride(x):
+        out = oarlock.empty((), "float32")
+        ops.put[(1,)](out, x.stride(0) * 1.0)
+        return out
+
+    x = random(4, 6)
+    assert [float(row_stride(view)) for view in (x, x[::2], x[:, :2], x.T)] == [6, 12, 6, 1]
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int16", "int32", "int64", "float16", "bfloat16"])
+def test_dtypes(mode, dtype):
+    def run(x):
+        return ops.cloned(x)
+
+    x = paddle.to_tensor([0.0, 1.0, 100.0]).astype(dtype)
+    y = mode(run)(x)
+    assert y.dtype == x.dtype and y.astype("float32").tolist() == x.astype("float32").tolist()
+
+
+def differences(loss, inputs, index, step=1e-6):
+    slopes = np.zeros(inputs[index].shape)
+    for at in np.ndindex(slopes.shape):
+        nudge = np.zeros_like(slopes)
+        nudge[at] = step
+        up, down = (
+            [x + paddle.to_tensor(sign * nudge) if i == index else x for i, x in enumerate(inputs)] for sign in (1, -1)
+        )
+        slopes[at] = float(loss(*up) - loss(*down)) / (2 * step)
+    return slopes
+
+
+@pytest.mark.parametrize("shape", [(2, 3), ()])
+def test_gradients_match_finite_differences(mode, shape):
+    def loss(x, y):
+        square, nothing, double = ops.square_and_double(ops.scale(x, y, gain=0.5))
+        assert nothing is None
+        only_square, only_double = ops.square_and_double(y)[0], ops.square_and_double(x)[2]
+        return (square.sin() + double.cos() + only_square + only_double * ops.scale(x, gain=3)).sum()
+
+    inputs = [random(*shape, dtype="float64", trained=True) for _ in range(2)]
+    mode(loss)(*inputs).backward()
+    for index, x in enumerate(inputs):
+        np.testing.assert_allclose(x.grad.numpy(), differences(loss, inputs, index), rtol=1e-6, atol=1e-7)
+
+
+def test_a_missing_gradient_is_an_error_only_when_needed(mode):
+    def blocked(x):
+        return (ops.no_gradient(x) + x).sum()
+
+    def half(x, y):
+        return ops.half_gradient(x, y).sum()
+
+    blocked, half = mode(blocked), mode(half)
+    x, y = random(3, trained=True), random(3)
+    loss = blocked(x)
+    assert_close(loss, (3 * x).sum())
+    with pytest.raises(RuntimeError, match="no_gradient has no gradient"):
+        loss.backward()
+    x.clear_gradient()
+    half(x, y).backward()
+    assert_close(x.grad, y)
+    loss = half(x, random(3, trained=True))
+    with pytest.raises(RuntimeError, match="half_gradient returns no gradient for `y`"):
+        loss.backward()
+
+
+def test_backward_through_a_written_tensor_is_an_error(mode):
+    def overwritten(x, source):
+        y = x * 2
+        ops.copy_into(source, y)
+        return (y + 1).sum()
+
+    overwritten = mode(overwritten)
+    for trained in (True, False), (False, True):
+        x, source = (random(3, trained=flag) for flag in trained)
+        loss = overwritten(x, source)
+        assert_close(loss, (source + 1).sum())
+        with pytest.raises(RuntimeError, match=r"copy_into .*has no gradient"):
+            loss.backward()
+
+
+def test_a_cache_can_be_written_again_and_again_without_no_grad():
+    cache = paddle.zeros([3])
+    for _ in range(3):
+        ops.copy_into(source := random(3, trained=True), cache)
+        assert_close(cache, source)
+
+
+def test_backward_notices_that_its_input_was_written():
+    x, y = random(3, trained=True), random(3)
+    loss = ops.scale(x, y).sum()
+    ops.increase(y)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_a_second_derivative_is_an_error():
+    x = random(3, trained=True)
+    [slope] = paddle.grad(ops.scale(x, x).sum(), x, create_graph=True)
+    assert_close(slope, 2 * x)
+    with pytest.raises(RuntimeError, match="scale has no second derivative"):
+        (slope + x).sum().backward()
+
+
+def test_no_grad_records_nothing():
+    x = random(3, trained=True)
+    assert not ops.scale(x).stop_gradient
+    with paddle.no_grad():
+        assert ops.scale(x).stop_gradient
+
+
+def test_a_backward_op_may_be_attached_late_and_must_fit():
+    @oarlock.op
+    def my_grad_op(x):
+        return ops.product(x)
+
+    x = random(3, trained=True)
+    my_grad_op(x)
+
+    @my_grad_op.backward
+    def misshapen(grad):
+        return oarlock.zeros((2,), grad.dtype)
+
+    with pytest.raises(ValueError, match="a gradient of another shape for `x`"):
+        my_grad_op(x).sum().backward()
+
+
+def test_errors_name_their_cause():
+    ops.scale(random(2), random(2))
+    with pytest.raises(ValueError, match="y must have the shape of x") as caught:
+        ops.scale(random(2), random(3))
+    assert "InvalidArgument" not in str(caught.value)
+    with pytest.raises(TypeError, match="`y` must be a Paddle tensor too, not ndarray"):
+        ops.scale(random(2), np.ones(2, np.float32))
+    with pytest.raises(TypeError, match="`gain` is an attribute"):
+        ops.scale(random(2), gain=random())
+
+    product = paddle.jit.to_static(scaled, [InputSpec([None]), InputSpec([None])], full_graph=True, backend=None)
+    with pytest.raises(ValueError, match="y must have the shape of x"):
+        product(random(2), random(3))
+    assert_close(product(x := random(2), x), x * x)
+
+
+@triton.jit
+def failing(x, ASSEMBLY: tl.constexpr):
+    if ASSEMBLY:
+        tl.store(x, tl.inline_asm_elementwise("mov.u32 $0, %smid;", "=r", [], tl.int32, False, 1))
+    tl.device_assert(tl.load(x) == 1, "not one")
+
+
+def test_a_kernels_errors_keep_their_types():
+    @oarlock.op(mutates=["x"])
+    def fail(x, *, assembly: bool):
+        failing[(1,)](x, assembly, debug=True)
+
+    for _ in range(2):
+        with pytest.raises(oarlock.KernelError, match="not one"):
+            fail(paddle.zeros([1]), assembly=False)
+        with pytest.raises(oarlock.CompileError, match="assembly"):
+            fail(paddle.zeros([1]), assembly=True)
