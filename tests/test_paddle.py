@@ -160,6 +160,23 @@ def test_a_strided_argument_is_not_copied():
     assert [float(row_stride(view)) for view in (x, x[::2], x[:, :2], x.T)] == [6, 12, 6, 1]
 
 
+def test_an_op_with_no_results(mode):
+    @oarlock.op(mutates=["x"])
+    def clear(x):
+        x.zero_()
+
+    @oarlock.op
+    def check(x):
+        oarlock.require(x.ndim == 1, "x must have one axis")
+
+    def run(x):
+        check(x)
+        clear(x)
+        return x + 1
+
+    assert mode(run)(random(2)).tolist() == [1, 1]
+
+
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int16", "int32", "int64", "float16", "bfloat16"])
 def test_dtypes(mode, dtype):
     def run(x):

@@ -140,7 +140,9 @@ def make_binder(name: str, parameters: Sequence[Parameter]) -> Callable[..., tup
     """Python's own binding is several times as fast as any other, and has the errors that users know."""
     scope: dict[str, Any] = {"_defaults": [parameter.default for parameter in parameters]}
     values = "".join(f"{parameter.name}, " for parameter in parameters)
-    exec(f"def bind({python_signature(parameters)}): return ({values})", scope)
+    source = f"def bind({python_signature(parameters)}): return ({values})"
+    # Paddle's SOT leaves alone the code that comes from this folder.
+    exec(compile(source, f"{__file__}.binder", "exec"), scope)
     bind: Callable[..., tuple[Any, ...]] = scope["bind"]
     bind.__name__ = bind.__qualname__ = name
     return bind

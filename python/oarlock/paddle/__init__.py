@@ -1,6 +1,7 @@
 """Saves and speeds up Paddle models. Calling an op on Paddle's tensors needs no import of this."""
 
+from ._optimize import optimize
 from ._package import repackage
 from ._save import save
 
-__all__ = ["repackage", "save"]
+__all__ = ["optimize", "repackage", "save"]
