@@ -87,13 +87,15 @@ def attend(
         query, query_scale = quantize_rows(query.to(tl.float32))
         gain *= query_scale
 
-    end = tl.where(span == spans - 1, keys, (span + 1) * SPAN)
+    # The first span is the odd one, so that every row sees the first key of every span.
+    end = keys - (spans - 1 - span) * SPAN
+    begin = tl.where(span == 0, 0, end - SPAN)
     if CAUSAL:
         end = tl.minimum(end, keys - queries + (first_row + ROWS - 1) // sharing + 1)
     peak = tl.full((ROWS, 1), float("-inf"), tl.float32)
     total = tl.zeros((ROWS, 1), tl.float32)
     mixed = tl.zeros((ROWS, DIM), tl.float32)
-    for start in range(span * SPAN, end, KEYS):
+    for start in range(begin, end, KEYS):
         key = start + tl.arange(0, KEYS)
         present = (key[:, None] < end) & (column < dim)
         key_tile = tl.trans(tl.load(k + key[:, None] * k_token + column * k_column, present, other=0))
@@ -256,8 +258,7 @@ def attention(
         return out
     tile |= {"ROWS": FEW_ROWS, "num_warps": 4}
     batch, heads, queries, dim = problem.q.shape
-    # Every query must see the first key of every span, so the last span may be longer.
-    spans = triton.cdiv(problem.keys - queries + 1 if is_causal else problem.keys, SPAN.value)
+    spans = triton.cdiv(problem.keys, SPAN.value)
     parts = oarlock.empty((batch, spans, heads * queries * dim), "float32")
     lse = oarlock.empty((batch, spans, heads, queries), "float32")
     problem.attend(tile, parts, lse, spans)
