@@ -3,10 +3,11 @@
 //! A job is *open* while its caller works on it. Workers join an open job that has a seat left, and the caller
 //! waits only for those that joined, never for one that is still waking up.
 
+use std::os::unix::thread::JoinHandleExt;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
-use std::thread::{self, Thread};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::Job;
@@ -32,9 +33,10 @@ pub struct Pool {
     job: AtomicPtr<Job<'static>>,
     /// Workers with an index below this may join.
     seats: AtomicUsize,
-    workers: RwLock<Vec<Thread>>,
-    watchman: Mutex<Option<Thread>>,
+    workers: RwLock<Vec<JoinHandle<()>>>,
+    watchman: Mutex<Option<JoinHandle<()>>>,
     watching: AtomicBool,
+    retiring: AtomicBool,
 }
 
 impl Pool {
@@ -58,10 +60,28 @@ impl Pool {
         }
         self.host(turn, threads, STANDBY, job, move || {
             if !self.watching.load(SeqCst) {
-                watchman.iter().for_each(Thread::unpark);
+                watchman.iter().for_each(wake);
             }
         });
         Ok(())
+    }
+
+    /// Ends the threads unless a job is running, so that leak checkers find nothing of theirs. A later job starts more.
+    pub fn retire(&self) {
+        let Ok(_turn) = self.turn.try_lock() else { return };
+        let end = |handle: JoinHandle<()>| {
+            wake(&handle);
+            // A signal's handler may exit from one of them.
+            // SAFETY: `pthread_self` has no preconditions.
+            if handle.as_pthread_t() != unsafe { libc::pthread_self() } {
+                _ = handle.join();
+            }
+        };
+        self.retiring.store(true, SeqCst);
+        // The watchman goes first, since it hires.
+        self.watchman.try_lock().ok().and_then(|mut watchman| watchman.take()).into_iter().for_each(end);
+        self.workers.try_write().map(|mut workers| std::mem::take(&mut *workers)).into_iter().flatten().for_each(end);
+        self.retiring.store(false, SeqCst);
     }
 
     fn host(&self, _turn: MutexGuard<()>, threads: usize, flag: u64, mut job: Job, announce: impl FnOnce()) {
@@ -93,12 +113,12 @@ impl Pool {
 
     fn wake_workers(&self) {
         let workers = self.workers.read().unwrap_or_else(PoisonError::into_inner);
-        workers.iter().take(self.seats.load(Relaxed)).for_each(Thread::unpark);
+        workers.iter().take(self.seats.load(Relaxed)).for_each(wake);
     }
 
     fn serve(&self, index: usize) {
         let mut last_serial = 0;
-        loop {
+        while !self.retiring.load(SeqCst) {
             let join = |state: u64| {
                 let wanted = state & OPEN != 0 && state / SERIAL != last_serial && index < self.seats.load(Relaxed);
                 wanted.then_some(state + 1)
@@ -118,7 +138,7 @@ impl Pool {
     /// Opens any standby job that outlasts a tick.
     fn watch(&'static self) {
         let (mut last, mut idle) = (0, 0);
-        loop {
+        while !self.retiring.load(SeqCst) {
             self.watching.store(true, SeqCst);
             thread::sleep(TICK);
             let state = self.state.load(Acquire);
@@ -140,11 +160,15 @@ impl Pool {
     }
 }
 
-fn spawn(name: String, body: impl FnOnce() + Send + 'static) -> Result<Thread, Error> {
-    match thread::Builder::new().name(name).spawn(body) {
-        Ok(handle) => Ok(handle.thread().clone()),
-        Err(error) => Err(Error::System(format!("cannot start a thread: {error}"))),
-    }
+fn spawn(name: String, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, Error> {
+    thread::Builder::new()
+        .name(name)
+        .spawn(body)
+        .map_err(|error| Error::System(format!("cannot start a thread: {error}")))
+}
+
+fn wake(handle: &JoinHandle<()>) {
+    handle.thread().unpark();
 }
 
 /// Whether `done` came true within [`SPIN`].

@@ -27,6 +27,8 @@ impl Process {
         if CURRENT.load(Acquire).is_null() {
             // SAFETY: the handler only stores to atomics, which is allowed right after a fork.
             unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
+            // SAFETY: the handler does not unwind.
+            unsafe { libc::atexit(at_exit) };
             let process = Box::leak(Box::new(Process {
                 pool: Pool::default(),
                 cores: thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS),
@@ -41,6 +43,13 @@ impl Process {
 
     pub fn openmp(&self) -> Option<&OpenMp> {
         self.finder.as_ref()?.find()
+    }
+}
+
+extern "C" fn at_exit() {
+    // SAFETY: it is null, or a leaked box.
+    if let Some(process) = unsafe { CURRENT.load(Acquire).as_ref() } {
+        process.pool.retire();
     }
 }
 
