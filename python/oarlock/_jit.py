@@ -10,8 +10,8 @@ from triton import knobs
 
 from . import _builds, _native
 from ._backend.version import build_id
-from ._export.explore import first_variant
-from ._signature import Parameter
+from ._export.explore import first_variant, results_vary
+from ._signature import Parameter, Spec
 from ._trace.kernels import KernelSource
 from ._trace.plan import plan_of
 from ._trace.run import Function
@@ -32,6 +32,7 @@ class Jit:
     def __init__(self, name: str, parameters: tuple[Parameter, ...], function: Callable[..., Any]) -> None:
         self._function = Function(name, parameters, function)
         self._kernels: dict[str, KernelSource] = {}
+        self._results_vary: dict[str, bool] = {}
 
     def trace(self, arguments: list[Any]) -> str:
         with _native.Span("compile", f"the plan of {self._function.name}"):
@@ -39,8 +40,21 @@ class Jit:
         self._kernels |= trace.kernels
         return json.dumps(plan_of(trace))
 
+    def results_vary(self, arguments: list[Any]) -> bool:
+        key = repr(list(map(_unsearched, arguments)))
+        if key not in self._results_vary:
+            self._results_vary[key] = results_vary(self._function, arguments)
+        return self._results_vary[key]
+
     def build(self, kernel: str, target: str, facts: tuple[int, int, bool], watch: str) -> _builds.Build:
         return _builds.prepare(self._kernels[kernel], target, _builds.Assumptions(*facts), watch)()
 
     def is_unusable(self, error: BaseException) -> bool:
         return _builds.is_unusable(error)
+
+
+def _unsearched(argument: Any) -> object:
+    """All but its sizes and integers."""
+    if isinstance(argument, Spec):
+        return len(argument.shape), argument.dtype
+    return len(argument) if isinstance(argument, list) else int if type(argument) is int else argument

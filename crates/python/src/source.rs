@@ -45,22 +45,27 @@ impl Jit {
     }
 }
 
+fn describe<'py>(py: Python<'py>, arguments: &[Value]) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    let spec = py.import("oarlock._signature")?.getattr("Spec")?;
+    let convert = |value: &Value| match *value {
+        Value::Tensor(tensor) => spec.call1((tensor.shape, tensor.dtype.name(), tensor.strides)),
+        Value::Int(number) => number.into_bound_py_any(py),
+        Value::Float(number) => number.into_bound_py_any(py),
+        Value::Bool(truth) => truth.into_bound_py_any(py),
+        Value::Str(text) => text.into_bound_py_any(py),
+        Value::Ints(items) => items.into_bound_py_any(py),
+        _ => Ok(py.None().into_bound(py)),
+    };
+    arguments.iter().map(convert).collect()
+}
+
 impl Source for Jit {
     fn trace(&self, arguments: &[Value]) -> Result<Option<String>, Error> {
-        self.ask(|jit| {
-            let py = jit.py();
-            let spec = py.import("oarlock._signature")?.getattr("Spec")?;
-            let convert = |value: &Value| match *value {
-                Value::Tensor(tensor) => spec.call1((tensor.shape, tensor.dtype.name(), tensor.strides)),
-                Value::Int(number) => number.into_bound_py_any(py),
-                Value::Float(number) => number.into_bound_py_any(py),
-                Value::Bool(truth) => truth.into_bound_py_any(py),
-                Value::Str(text) => text.into_bound_py_any(py),
-                Value::Ints(items) => items.into_bound_py_any(py),
-                _ => Ok(py.None().into_bound(py)),
-            };
-            jit.call_method1("trace", (arguments.iter().map(convert).collect::<PyResult<Vec<_>>>()?,))?.extract()
-        })
+        self.ask(|jit| jit.call_method1("trace", (describe(jit.py(), arguments)?,))?.extract())
+    }
+
+    fn results_vary(&self, arguments: &[Value]) -> Result<bool, Error> {
+        self.ask(|jit| jit.call_method1("results_vary", (describe(jit.py(), arguments)?,))?.extract())
     }
 
     fn build(&self, kernel: &str, device: &dyn Device, facts: Assumptions, watch: Watch) -> Result<Build, Error> {

@@ -117,7 +117,7 @@ def _op_json(collector: Collector, is_backward: bool, with_backward: bool) -> ob
         "signature": op._signature_json(),
         "is_backward": is_backward,
         "backward": op._backward.name if op._backward and with_backward and not is_backward else None,
-        "variants": [plan_of(variant.trace) for variant in collector.variants],
+        "variants": [plan_of(it.trace, collector.results_vary(it.trace)) for it in collector.variants],
         "examples": [list(map(example_json, example)) for example in collector.examples],
     }
 

@@ -5,7 +5,7 @@ are a gap; sizes that reach a gap give the next trace. When no gap can be reache
 """
 
 import collections
-import warnings
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -20,11 +20,26 @@ from .solve import Bound, Box, Undecided, solve
 _ANY_SIZE = (1, 2**31 - 1)
 _FIRST_GUESS = 2
 _MAX_FAILED_TRACES = 200
+_MAX_BRANCHES = 64
+_SEARCHED = ("size", "attribute", "item")
 
 
 def first_variant(function: Function, arguments: Sequence[Any]) -> Trace:
     """The trace for these arguments. Sizes of -1 get any values that the op accepts."""
     return next(Explorer(function, arguments, {}).variants())
+
+
+def results_vary(function: Function, arguments: Sequence[Any]) -> bool:
+    """Whether any sizes or integers might give results of other formulas than these do."""
+    function = dataclasses.replace(function, skips_launches=True)
+    given = function.variables(arguments)
+    ranges = {it: _ANY_SIZE if it.op == "size" else (-_ANY_SIZE[1], _ANY_SIZE[1]) for it in given if it.op in _SEARCHED}
+    explorer, formulas = Explorer(function, arguments, ranges), set()
+    for count, trace in enumerate(explorer.variants(any_strides=True)):
+        formulas.add(trace.result_formulas())
+        if len(formulas) > 1 or count > _MAX_BRANCHES or explorer.doubts:
+            return True
+    return bool(explorer.doubts)
 
 
 class Explorer:
@@ -41,6 +56,8 @@ class Explorer:
             if variable.op == "size" and self.start[variable] < 0:
                 low, high = (self.open | self.named)[variable]
                 self.start[variable] = min(max(_FIRST_GUESS, low), high)
+        # The variables of conditions whose gaps were neither filled nor ruled out.
+        self.doubts: set[Expr] = set()
         # By the path to it and its expression, the ranges that a condition has been seen in.
         self._seen: dict[tuple[tuple[Bound, ...], Expr], list[Interval]] = collections.defaultdict(list)
         self._pending: collections.deque[tuple[Trace, int]] = collections.deque()
@@ -66,8 +83,8 @@ class Explorer:
                     yield trace
         if first.error and not accepted:
             raise first.error
-        if self._pending:
-            self._warn([it.expr for trace, index in self._pending for it in trace.conditions[index : index + 1]])
+        for trace, index in self._pending:
+            self._doubt(trace.conditions[index])
 
     def empty_variants(self, example: Trace) -> Iterator[Trace]:
         """The traces with each size 0 in turn, and with it those that must equal it."""
@@ -122,21 +139,16 @@ class Explorer:
                 point = solve([*path, (condition.expr, *gaps[0])], box, trace.values)
             except Undecided:
                 point = None
-                self._warn([condition.expr])
+                self._doubt(condition)
             if point is not None:
                 yield self._visit(point)
             if len(seen) == count:
                 seen.append(gaps[0])
                 if point is not None:
-                    self._warn([condition.expr])
+                    self._doubt(condition)
 
-    def _warn(self, exprs: list[Expr]) -> None:
-        names = ", ".join(self.name(it) for it in variables(*exprs) if it in self.open | self.named)
-        warnings.warn(
-            f"{self.function.name}: the search for variants may have missed some values of {names}; "
-            "add an example for any call that the bundle refuses",
-            stacklevel=2,
-        )
+    def _doubt(self, condition: Condition) -> None:
+        self.doubts.update(it for it in variables(condition.expr) if it in self.open | self.named)
 
 
 def covers(trace: Trace, values: dict[Expr, Any]) -> bool:

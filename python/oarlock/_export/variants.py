@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import operator
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -53,6 +54,10 @@ class Collector:
                 arguments, box = self._backward_call(forward.op, explorer, trace, trace is traces[0])
                 self._explore(arguments, box, trace is traces[0])
 
+    def results_vary(self, trace: Trace) -> bool:
+        alike = (variant.trace for variant in self.variants if variant.trace.accepts == trace.accepts)
+        return any(other.result_formulas() != trace.result_formulas() for other in alike)
+
     def _arguments(self, example: Any) -> list[Any]:
         items = list(example) if isinstance(example, tuple | list) else [example]
         keywords = items.pop() if items and isinstance(items[-1], Mapping) else {}
@@ -99,6 +104,9 @@ class Collector:
             self._add(trace, explorer.is_named(trace), known if is_example else {})
             if sum(_launches(variant.trace) for variant in self.variants) > self.max_variants:
                 raise ValueError(self._too_many(explorer))
+        if names := ", ".join(sorted(map(explorer.name, explorer.doubts))):
+            problem = f"{self.op.name}: the search for variants may have missed some values of {names}"
+            warnings.warn(f"{problem}; add an example for any call that the bundle refuses", stacklevel=2)
         self._explorers.append((explorer, traces))
         for trace in explorer.empty_variants(traces[0]):
             alike = [variant.trace for variant in self.variants if variant.trace.accepts == trace.accepts]

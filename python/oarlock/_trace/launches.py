@@ -28,6 +28,8 @@ class _Candidate(NamedTuple):
 
 def record(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     trace, kwargs = current(), dict(kwargs)
+    if trace.skips_launches:
+        return
     grid = kwargs.pop("grid")
     if kwargs.pop("warmup", False):
         raise TraceError("a warm-up cannot be traced; the runtime compiles each kernel when it is first needed")

@@ -27,7 +27,7 @@ class _Nodes:
         return self._places[expr]
 
 
-def plan_of(trace: Trace) -> dict[str, Any]:
+def plan_of(trace: Trace, results_vary: bool | None = None) -> dict[str, Any]:
     nodes = _Nodes()
     _add_conditions(trace, nodes)
     steps = [
@@ -48,12 +48,13 @@ def plan_of(trace: Trace) -> dict[str, Any]:
         "buffers": [{"dtype": buffer.dtype, "shape": list(map(nodes, buffer.shape))} for buffer in trace.buffers],
         "steps": steps,
         "results": ["none" if result is None else _result(*result, nodes) for result in trace.results],
+        "results_vary": results_vary,
         "nodes": nodes.json,
     }
 
 
 def _add_conditions(trace: Trace, nodes: _Nodes) -> None:
-    for index, (expr, low, high, role, message) in enumerate(trace.conditions):
+    for expr, low, high, role, message in trace.conditions:
         if role is Role.REQUIRE:
             pieces = [
                 {"text": piece} if isinstance(piece, str) else {"float" if piece.kind is float else "int": nodes(piece)}
@@ -68,9 +69,7 @@ def _add_conditions(trace: Trace, nodes: _Nodes) -> None:
                     INT64[0] if first <= least < 0 else max(first, least),
                     INT64[1] if last >= most > 1 else last,
                 )
-                steers = role is Role.BRANCH and index < trace.steering
-                guard = {"value": nodes(part), "low": int(first), "high": int(last), "steers": steers}
-                nodes.json.append({"guard": guard})
+                nodes.json.append({"guard": {"value": nodes(part), "low": int(first), "high": int(last)}})
 
 
 def _place(place: Place) -> object:

@@ -22,6 +22,7 @@ class Function:
     name: str
     parameters: tuple[Parameter, ...]
     body: Callable[..., Any]
+    skips_launches: bool = False
 
     def variables(self, arguments: Sequence[Any]) -> dict[Expr, Any]:
         """What a trace takes as symbols. Tensors are given as `Spec`s."""
@@ -43,7 +44,7 @@ class Function:
         """`values` has every variable. An exception ends up in the trace, whose conditions then say what led to it."""
         if knobs.runtime.interpret:
             raise TraceError("ops cannot run under TRITON_INTERPRET; OARLOCK_CHECK=1 checks their kernels instead")
-        trace = Trace(self.name, values=values)
+        trace = Trace(self.name, values=values, skips_launches=self.skips_launches)
         token = active.set(trace)
         try:
             symbols = [
@@ -101,14 +102,11 @@ def _symbol(trace: Trace, index: int, parameter: Parameter, value: Any) -> Any:
 
 def _record_results(trace: Trace, arguments: list[Any], items: list[Any]) -> None:
     """Frameworks want results that share no memory, so whatever is not all of a buffer of its own is copied."""
-    shapes = [tuple(map(expr_of, argument.shape)) for argument in arguments if isinstance(argument, TracedTensor)]
     for item in items:
         if item is None:
             trace.results.append(None)
             continue
         shape = tuple(map(expr_of, item.shape))
-        if shape not in shapes:
-            trace.steering = max(trace.steering, item.conditions_before)
         is_in_place = item.is_writable and any(item is argument for argument in arguments)
         is_taken = any(result and result[0] == item.place for result in trace.results)
         if not is_in_place and (item.place.kind == "argument" or not item.is_whole or is_taken):

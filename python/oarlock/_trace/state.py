@@ -61,11 +61,17 @@ class Trace:
     kernels: dict[str, "KernelSource"] = dataclasses.field(default_factory=dict)
     # `None`, an in-place argument, or a buffer, with the shape that it is returned in.
     results: list[tuple[Place, tuple[Expr, ...]] | None] = dataclasses.field(default_factory=list)
-    # How many of the conditions came early enough to change the shapes of the results.
-    steering: int = 0
+    # Whether launches are left out, when only the results matter.
+    skips_launches: bool = False
     # The numbers that were put into text.
     formatted: list[Any] = dataclasses.field(default_factory=list)
     error: Exception | None = None
+
+    def result_formulas(self) -> tuple[object, ...]:
+        return tuple(
+            it and (it if it[0].kind == "argument" else (self.buffers[it[0].number].dtype, it[1]))
+            for it in self.results
+        )
 
     def assume(self, condition: Condition) -> None:
         expr, low, high = condition[:3]

@@ -77,7 +77,6 @@ class TracedTensor:
     def __post_init__(self) -> None:
         if len(self.shape) > _MAX_RANK:
             raise TraceError(f"a tensor may have {_MAX_RANK} axes, not {len(self.shape)}")
-        self.conditions_before = len(self.trace.conditions)
 
     def __repr__(self) -> str:
         return f"<a {self.dtype} tensor of shape {self.shape}>"

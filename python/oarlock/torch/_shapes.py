@@ -43,7 +43,7 @@ def _size(number: Any) -> int:
 
 
 def new_results(op: Op, arguments: Sequence[Any]) -> list[torch.Tensor]:
-    """Only guards that could change a result's shape become PyTorch's; the runtime picks kernels at each call."""
+    """Guards become PyTorch's only if variants differ in their results; the runtime picks kernels at each call."""
     plan = json.loads(op._native.plan(hints(arguments)))
 
     @functools.cache
@@ -59,7 +59,7 @@ def new_results(op: Op, arguments: Sequence[Any]) -> list[torch.Tensor]:
         return arguments[fields] if kind == "attribute" else from_float_bits(fields) if kind == "float" else fields
 
     # Asking for a symbol's truth is what adds a guard.
-    for guard in (node["guard"] for node in plan["nodes"] if node.get("guard", {}).get("steers")):
+    for guard in (node["guard"] for node in plan["nodes"] if "guard" in node and plan["results_vary"]):
         number = value(guard["value"])
         if isinstance(number, bool | torch.SymBool):
             bool(number)

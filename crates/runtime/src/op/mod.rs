@@ -29,6 +29,11 @@ pub trait Source: Send + Sync {
     /// The JSON of a new plan that fits these arguments, or `None` if there can be none.
     fn trace(&self, arguments: &[Value]) -> Result<Option<String>, Error>;
 
+    /// Whether other sizes could give results of other formulas, for a plan that does not say.
+    fn results_vary(&self, _arguments: &[Value]) -> Result<bool, Error> {
+        Ok(true)
+    }
+
     /// Code for the device that assumes no more than `facts`. [`Error::NotCovered`] means that there is none.
     fn build(&self, kernel: &str, device: &dyn Device, facts: Assumptions, watch: Watch) -> Result<Build, Error>;
 
@@ -111,7 +116,7 @@ impl Op {
         let values = self.signature.bind(arguments, -1)?;
         let (variant, numbers, verdict) = self.choose(&values)?;
         let mut outputs = outputs(&variant.plan, &numbers);
-        if verdict == (Verdict::MayFit { steered: true }) {
+        if verdict == Verdict::MayFit && self.results_vary(&variant.plan, &values)? {
             for output in &mut outputs {
                 if let Output::New(_, shape) = output {
                     shape.fill(-1);
@@ -140,8 +145,14 @@ impl Op {
     /// The JSON of the plan that [`Op::infer`] would use.
     #[doc(hidden)]
     pub fn plan(&self, arguments: &[Value]) -> Result<String, Error> {
-        let (variant, ..) = self.choose(&self.signature.bind(arguments, -1)?)?;
-        serde_json::to_string(&variant.plan).map_err(|error| Error::Internal(error.to_string()))
+        let values = self.signature.bind(arguments, -1)?;
+        let plan = &self.choose(&values)?.0.plan;
+        let plan = Plan { results_vary: Some(self.results_vary(plan, &values)?), ..plan.clone() };
+        serde_json::to_string(&plan).map_err(|error| Error::Internal(error.to_string()))
+    }
+
+    fn results_vary(&self, plan: &Plan, values: &[Value]) -> Result<bool, Error> {
+        plan.results_vary.map_or_else(|| self.source.results_vary(values), Ok)
     }
 
     fn choose(&self, values: &[Value]) -> Result<(&Variant, Numbers, Verdict), Error> {
@@ -149,7 +160,7 @@ impl Op {
         let mut attempt = |index: usize| {
             let Some(variant) = self.variants.get(index) else { return Ok(None) };
             let verdict = variant.plan.evaluate(&self.signature, values, &mut numbers)?;
-            Ok::<_, Error>(matches!(verdict, Verdict::Fits | Verdict::MayFit { .. }).then_some((variant, verdict)))
+            Ok::<_, Error>(matches!(verdict, Verdict::Fits | Verdict::MayFit).then_some((variant, verdict)))
         };
         let last = self.last_variant.load(Relaxed);
         if let Some((variant, verdict)) = attempt(last)? {

@@ -23,10 +23,8 @@ impl Numbers {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Verdict {
     Fits,
-    /// Some guard depends on an unknown size. `steered` says whether the results' shapes do too.
-    MayFit {
-        steered: bool,
-    },
+    /// Some guard depends on an unknown size.
+    MayFit,
     /// The first parameter whose pattern does not match.
     WrongPattern(usize),
     FailedGuard(NodeId),
@@ -53,14 +51,11 @@ impl Plan {
                 Node::Binary(op, left, right) => {
                     numbers[left].zip(numbers[right]).map(|(left, right)| binary(op, left, right)).transpose()
                 }
-                Node::Guard { value, low, high, steers } => {
+                Node::Guard { value, low, high } => {
                     match numbers[value] {
                         Some(value) if (low..=high).contains(&value) => {}
                         Some(_) => return Ok(Verdict::FailedGuard(index)),
-                        None => {
-                            let steered = steers || verdict == Verdict::MayFit { steered: true };
-                            verdict = Verdict::MayFit { steered };
-                        }
+                        None => verdict = Verdict::MayFit,
                     }
                     Ok(Some(0))
                 }

@@ -29,6 +29,8 @@ pub(crate) struct Plan {
     pub buffers: Vec<Buffer>,
     pub steps: Vec<Step>,
     pub results: Vec<Returned>,
+    /// Whether another variant with the same patterns has other formulas for its results, if that is known.
+    pub results_vary: Option<bool>,
 }
 
 /// The part of an argument that a plan is fixed to.
@@ -60,13 +62,11 @@ pub(crate) enum Node {
     Item(usize, usize),
     Unary(Unary, NodeId),
     Binary(Binary, NodeId, NodeId),
-    /// The plan holds only within these bounds, both included. Outside those of a guard that `steers`, the results
-    /// may have other shapes.
+    /// The plan holds only within these bounds, both included.
     Guard {
         value: NodeId,
         low: i64,
         high: i64,
-        steers: bool,
     },
     /// The call is wrong unless the condition holds.
     Require {
