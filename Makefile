@@ -63,11 +63,13 @@ bench: .venv/test.installed
 	python bench/overheads.py
 	python bench/ops.py
 	python bench/paddle_calls.py
+	python bench/calls.py
 
 .venv/bin/cargo-fuzz: | .venv/bin/uv
 	cargo install --locked --root .venv cargo-fuzz
 
 # Without a sanitizer it builds on stable Rust.
 fuzz: .venv/bin/cargo-fuzz
-	mkdir -p fuzz/corpus
-	cargo fuzz run -s none read fuzz/corpus fuzz/seeds -- -max_total_time=$(FUZZ_SECONDS) -timeout=10
+	mkdir -p fuzz/corpus/read fuzz/corpus/bundle
+	cargo fuzz run -s none read fuzz/corpus/read fuzz/seeds -- -max_total_time=$(FUZZ_SECONDS) -timeout=10
+	cargo fuzz run -s none bundle fuzz/corpus/bundle -- -max_total_time=$(FUZZ_SECONDS) -timeout=10 -max_len=64

@@ -1,10 +1,4 @@
-//! No text may make the TTIR reader panic, hang or run out of stack.
-//!
-//! With `cargo-fuzz` installed, on stable Rust and from the repository's root:
-//!
-//! ```sh
-//! mkdir -p fuzz/corpus && cargo fuzz run -s none read fuzz/corpus fuzz/seeds -- -max_total_time=600 -timeout=10
-//! ```
+//! No text may make the TTIR reader panic, hang or run out of stack. `make fuzz` runs this.
 
 #![no_main]
 

@@ -17,7 +17,11 @@ for triton in 3.6 3.7 3.8 $("$python" -c 'import sys; print("3.9" * (sys.version
     "$uv" venv --quiet --python "$python" ".venv-$triton"
     "$uv" pip install --quiet --python ".venv-$triton" "$checkout"/dist/*manylinux*.whl "triton==$triton.*" numpy pytest
     ".venv-$triton/bin/pytest" --quiet test_smoke.py
+    ".venv-$triton/bin/pytest" --quiet "$checkout"/tests/test_op_{tracing,tuning}.py
 done
+
+echo "== The wheel's C library, under valgrind"
+"$checkout/tests/integration/c_abi.sh" "$work/.venv-3.8"
 
 echo "== pip install of the last commit"
 "$python" -m venv .venv-pip
