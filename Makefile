@@ -56,6 +56,7 @@ test-integration: wheel
 	env -u VIRTUAL_ENV PATH="$(USER_PATH)" tests/integration.sh
 	$(MAKE) .venv/test.installed develop && tests/integration/aarch64/run.sh
 	tests/integration/paddle/run.sh
+	$(MAKE) .venv/browser.installed && tests/integration/profile/run.sh
 
 bench: .venv/test.installed
 	$(MAKE) develop PROFILE=release

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ._export import export
     from ._load import load
     from ._op import op
+    from ._profile.block import profile
     from ._trace.tensor import empty, empty_like, require, zeros, zeros_like
 
 __all__ = [
@@ -22,13 +23,14 @@ __all__ = [
     "get_num_threads",
     "load",
     "op",
+    "profile",
     "require",
     "set_num_threads",
     "zeros",
     "zeros_like",
 ]
 
-_HOMES = {"export": "_export", "load": "_load", "op": "_op"}
+_HOMES = {"export": "_export", "load": "_load", "op": "_op", "profile": "_profile.block"}
 _HOMES |= dict.fromkeys(["empty", "empty_like", "require", "zeros", "zeros_like"], "_trace.tensor")
 _SUBMODULES = ("nvtx", "ops", "paddle", "torch")
 

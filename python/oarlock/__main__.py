@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from . import _commands
+from ._profile import commands as profiling
 
 
 def _main() -> None:
@@ -16,6 +17,7 @@ def _main() -> None:
     command.add_argument("script", type=Path)
     command.add_argument("arguments", nargs=argparse.REMAINDER, help="passed to the script")
     _commands.add(commands)
+    profiling.add(commands)
     args = parser.parse_args()
     if "run" in args:
         args.run(args)

@@ -7,7 +7,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler.errors import CompileTimeAssertionFailure
 
-from . import CompileError
+from . import CompileError, _native
 from ._backend import binary, stages
 from ._backend.compiler import TEXT_ONLY
 from ._backend.options import parse
@@ -49,6 +49,8 @@ def prepare(kernel: KernelSource, target: str, assumes: Assumptions, watch: str 
 def cpu_ttir(kernel: KernelSource, ones: int) -> str:
     """The text that our compiler reads, which is the same for every level."""
     if ones not in kernel.ttir:
-        compiled = triton.compile(kernel.ast_source(ones, 0), GPUTarget("cpu", TEXT_ONLY, 32), kernel.options)
+        source = kernel.ast_source(ones, 0)
+        with _native.Span("compile", source.name):
+            compiled = triton.compile(source, GPUTarget("cpu", TEXT_ONLY, 32), kernel.options)
         kernel.ttir[ones] = compiled.kernel.decode()
     return kernel.ttir[ones]

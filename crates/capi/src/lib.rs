@@ -2,6 +2,7 @@
 
 #![allow(clippy::missing_safety_doc)]
 
+mod ranges;
 mod status;
 mod types;
 

@@ -7,6 +7,7 @@ mod launcher;
 mod op;
 mod pointer;
 mod ranges;
+mod recording;
 mod scalar;
 mod source;
 mod values;
@@ -26,6 +27,8 @@ mod _native {
     use crate::errors::{self, CompileError, guard};
     #[pymodule_export]
     use crate::ranges::{Span, mark, range_end, range_pop, range_push, range_start};
+    #[pymodule_export]
+    use crate::recording::{PyTrace, close_spool, create_spool, refresh_listeners};
     #[pymodule_export]
     use crate::{kernel::Kernel, launcher::Launcher, op::Bundle, op::Op};
 

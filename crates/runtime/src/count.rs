@@ -18,36 +18,45 @@ pub struct Totals {
     pub bytes: u64,
 }
 
-/// Recent launches' totals, by their grid and the arguments that matter.
 #[derive(Default)]
-pub struct Counter(Mutex<Vec<(Vec<u64>, Totals)>>);
+pub struct Counter(Mutex<Memory>);
+
+#[derive(Default)]
+struct Memory {
+    /// The parameters that the formulas read, found for the first launch.
+    params: Vec<usize>,
+    /// Launches, by their grid and those arguments.
+    recent: Vec<([u32; 3], Vec<u64>, Totals)>,
+}
 
 impl Counter {
     pub fn totals(&self, info: &KernelInfo, arguments: &[u64], grid: [u32; 3]) -> Totals {
         let formulas = [&info.counts.flops, &info.counts.bytes];
-        let mut key = Vec::from(grid.map(u64::from));
-        for formula in formulas.into_iter().flatten() {
-            formula.any(&mut |part| {
-                if let Formula::Param(index) = part {
-                    key.extend(arguments.get(*index as usize));
-                }
-                false
+        let work_out = || {
+            let [flops, bytes] = formulas.map(|formula| {
+                let mut scope = Scope { info, arguments, grid, program: [0; 3], indices: vec![], steps: MOST_STEPS };
+                formula.as_ref().and_then(|formula| scope.over_grid(formula)).map_or(0, |total| total.max(0) as u64)
             });
+            Totals { flops, bytes }
+        };
+        // Waiting would hang a child that was forked while the lock was held.
+        let Ok(mut memory) = self.0.try_lock() else { return work_out() };
+        let Memory { params, recent } = &mut *memory;
+        if recent.is_empty() {
+            let is_read = |index: &usize| {
+                let mut is_param = |part: &Formula| *part == Formula::Param(*index as u32);
+                formulas.into_iter().flatten().any(|formula| formula.any(&mut is_param))
+            };
+            *params = (0..arguments.len()).filter(is_read).collect();
         }
-        // Waiting would slow other threads' launches, and hang a child that was forked while the lock was held.
-        let mut recent = self.0.try_lock().ok();
-        if let Some((_, totals)) = recent.iter().flat_map(|recent| recent.iter()).find(|(known, _)| *known == key) {
-            return *totals;
+        let key = || params.iter().map(|&index| arguments[index]);
+        if let Some(&(.., totals)) = recent.iter().find(|(at, known, _)| *at == grid && key().eq(known.iter().copied()))
+        {
+            return totals;
         }
-        let [flops, bytes] = formulas.map(|formula| {
-            let mut scope = Scope { info, arguments, grid, program: [0; 3], indices: vec![], steps: MOST_STEPS };
-            formula.as_ref().and_then(|formula| scope.over_grid(formula)).map_or(0, |total| total.max(0) as u64)
-        });
-        if let Some(recent) = &mut recent {
-            recent.truncate(REMEMBERED - 1);
-            recent.insert(0, (key, Totals { flops, bytes }));
-        }
-        Totals { flops, bytes }
+        recent.truncate(REMEMBERED - 1);
+        recent.insert(0, (grid, key().collect(), work_out()));
+        recent[0].2
     }
 }
 

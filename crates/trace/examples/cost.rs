@@ -3,8 +3,9 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-const TURNS: usize = 15;
-const PAIRS: u32 = 100_000;
+/// Turns are short, so that most are not interrupted, but each still fills several chunks of a recording.
+const TURNS: usize = 151;
+const PAIRS: u32 = 10_000;
 
 fn main() {
     let turn = |_| {

@@ -10,6 +10,7 @@
 //! A process may hold several copies of this crate, of different releases. Each finds the listeners for itself
 //! (`listeners`), and one of them, named by the environment, records for all (`recorder`).
 
+mod clock;
 mod event;
 mod library;
 mod listeners;

@@ -11,24 +11,33 @@ use crate::recorder::{self, Event};
 use crate::{Details, Kind};
 
 thread_local! {
-    /// Counted here too, since there may be no listener, or one that does not count.
-    static DEPTH: Cell<i32> = const { Cell::new(0) };
+    /// The depth is counted here too, since there may be no listener, or one that does not count. With two counters,
+    /// neither call waits for the other's store.
+    static PUSHES_AND_POPS: [Cell<u32>; 2] = const { [Cell::new(0), Cell::new(0)] };
 }
 
 /// Begins a range inside this thread's current one. Returns its depth, from 0.
 #[inline]
 pub fn range_push(name: &str) -> i32 {
-    let depth = DEPTH.with(|depth| depth.replace(depth.get().saturating_add(1)));
+    let depth = PUSHES_AND_POPS
+        .with(|[pushes, pops]| pushes.replace(pushes.get().wrapping_add(1)).wrapping_sub(pops.get()) as i32);
     match Listeners::of_user_ranges() {
         Listeners::NONE => depth,
-        listeners => depth.max(push(listeners, Kind::User, name, &Details::default())),
+        listeners => depth.max(push_named(listeners, name)),
     }
 }
 
 /// Ends this thread's innermost range. Returns its depth, or -1 if there is none.
 #[inline]
 pub fn range_pop() -> i32 {
-    let depth = DEPTH.with(|depth| depth.replace((depth.get() - 1).max(0))) - 1;
+    let depth = PUSHES_AND_POPS.with(|[pushes, pops]| {
+        if pushes == pops {
+            std::hint::cold_path();
+            return -1;
+        }
+        pops.set(pops.get().wrapping_add(1));
+        pushes.get().wrapping_sub(pops.get()) as i32
+    });
     match Listeners::of_user_ranges() {
         Listeners::NONE => depth,
         listeners => depth.max(pop(listeners)),
@@ -123,25 +132,34 @@ pub fn mark(name: &str) {
     }
 }
 
+fn push_named(listeners: Listeners, name: &str) -> i32 {
+    push(listeners, Kind::User, name, &Details::default())
+}
+
 /// Returns the greatest depth that a listener tells, which counts other libraries' ranges too; or else -1.
+#[inline]
 fn push(listeners: Listeners, kind: Kind, subject: &str, details: &Details) -> i32 {
-    let mut depth = -1;
-    if let Some(Tools { nvtx, roctx }) = listeners.tools() {
-        let title = kind.title(subject);
-        let name = terminated(if kind == Kind::Trial { format!("{title}: {}", details.config) } else { title });
-        depth = depth.max(nvtx.as_ref().and_then(|tool| tool.push(&name)).unwrap_or(-1));
-        depth = depth.max(roctx.as_ref().map_or(-1, |tool| tool.push(&name)));
-    }
+    let depth = listeners.tools().map_or(-1, |tools| push_to_tools(tools, kind, subject, details.config));
     listeners.recorder().map_or(depth, |recorder| depth.max((recorder.push)(&Event::new(kind, subject, details))))
 }
 
+#[inline(never)]
+fn push_to_tools(Tools { nvtx, roctx }: &Tools, kind: Kind, subject: &str, config: &str) -> i32 {
+    let title = kind.title(subject);
+    let name = terminated(if kind == Kind::Trial { format!("{title}: {config}") } else { title });
+    let depth = nvtx.as_ref().and_then(|tool| tool.push(&name)).unwrap_or(-1);
+    depth.max(roctx.as_ref().map_or(-1, |tool| tool.push(&name)))
+}
+
 fn pop(listeners: Listeners) -> i32 {
-    let mut depth = listeners.recorder().map_or(-1, |recorder| (recorder.pop)());
-    if let Some(Tools { nvtx, roctx }) = listeners.tools() {
-        depth = depth.max(nvtx.as_ref().and_then(|tool| tool.pop()).unwrap_or(-1));
-        depth = depth.max(roctx.as_ref().map_or(-1, |tool| tool.pop()));
-    }
-    depth
+    let depth = listeners.recorder().map_or(-1, |recorder| (recorder.pop)());
+    listeners.tools().map_or(depth, |tools| depth.max(pop_from_tools(tools)))
+}
+
+#[inline(never)]
+fn pop_from_tools(Tools { nvtx, roctx }: &Tools) -> i32 {
+    let depth = nvtx.as_ref().and_then(|tool| tool.pop()).unwrap_or(-1);
+    depth.max(roctx.as_ref().map_or(-1, |tool| tool.pop()))
 }
 
 fn terminated(name: String) -> CString {

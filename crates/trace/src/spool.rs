@@ -13,6 +13,8 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicU64};
 
+pub use crate::clock::Clock;
+
 /// Ends in the format's version.
 pub const MAGIC: [u8; 16] = *b"oarlock-spool-1\n";
 /// A multiple of every page size.
@@ -30,15 +32,6 @@ pub fn paths() -> Vec<PathBuf> {
     lines.map(|line| std::ffi::OsStr::from_bytes(line).into()).collect()
 }
 
-/// Nanoseconds, by a clock that all processes share.
-#[inline]
-pub fn now() -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: it writes only to `time`.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
 /// Which occurrences of a range to record.
 #[derive(Clone, Copy)]
 pub struct Window<'a> {
@@ -52,6 +45,7 @@ pub struct Window<'a> {
 #[repr(C)]
 pub struct Header {
     magic: [u8; 16],
+    pub clock: Clock,
     /// When the recording ended, or 0.
     pub end: AtomicU64,
     pub(crate) skip: u64,
@@ -124,9 +118,19 @@ pub enum Tag {
     Restart,
 }
 
-pub(crate) const HEAD_BYTES: usize = 20;
+pub(crate) const HEAD_BYTES: usize = 16;
 
-/// On disk: tag, kind, 2 unused bytes, the number, the time, name and extra bytes' lengths, and those bytes.
+/// From the lowest bit: 4 for the tag, 4 for the kind, 12 for each of the two lengths, then the number.
+#[inline]
+pub(crate) fn first_word(tag: Tag, kind: u8, name_bytes: usize, extra_bytes: usize, number: u32) -> u64 {
+    tag as u64
+        | u64::from(kind & 15) << 4
+        | (name_bytes as u64) << 8
+        | (extra_bytes as u64) << 20
+        | u64::from(number) << 32
+}
+
+/// On disk: the first word, the time, the name and the extra bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
     pub tag: Tag,
@@ -141,20 +145,14 @@ impl<'a> Record<'a> {
     /// Takes the next record off `bytes`, if a whole one is there.
     pub fn parse(bytes: &mut &'a [u8]) -> Option<Record<'a>> {
         use Tag::*;
-        let (head, rest) = bytes.split_first_chunk::<HEAD_BYTES>()?;
-        let tags = [Process, Thread, ThreadName, ThreadExit, Push, Pop, Start, End, Mark, Restart];
-        let length = |at: usize| usize::from(u16::from_le_bytes([head[at], head[at + 1]]));
-        let (name, rest) = rest.split_at_checked(length(16))?;
-        let (extra, rest) = rest.split_at_checked(length(18))?;
+        let (word, rest) = bytes.split_first_chunk().map(|(word, rest)| (u64::from_le_bytes(*word), rest))?;
+        let (time, rest) = rest.split_first_chunk().map(|(time, rest)| (u64::from_le_bytes(*time), rest))?;
+        let (name, rest) = rest.split_at_checked(word as usize >> 8 & 0xfff)?;
+        let (extra, rest) = rest.split_at_checked(word as usize >> 20 & 0xfff)?;
         *bytes = rest;
-        Some(Record {
-            tag: *tags.get(usize::from(head[0]).checked_sub(1)?)?,
-            kind: head[1],
-            number: u32::from_le_bytes(*head[4..].first_chunk()?),
-            time: u64::from_le_bytes(*head[8..].first_chunk()?),
-            name,
-            extra,
-        })
+        let tags = [Process, Thread, ThreadName, ThreadExit, Push, Pop, Start, End, Mark, Restart];
+        let tag = *tags.get((word as usize & 15).checked_sub(1)?)?;
+        Some(Record { tag, kind: word as u8 >> 4, number: (word >> 32) as u32, time, name, extra })
     }
 }
 
@@ -205,6 +203,7 @@ impl Spool {
         let pattern = cut(pattern.as_bytes());
         header.pattern[..pattern.len()].copy_from_slice(pattern);
         (header.pattern_bytes, header.skip, header.count) = (pattern.len() as u64, skip, count);
+        header.clock = Clock::choose();
         (header.chunks, header.allowance, header.magic) = (1.into(), max_ranges.into(), MAGIC);
         Ok(())
     }
@@ -228,7 +227,7 @@ impl Spool {
 
     /// Ends the recording, also for processes that live on.
     pub fn close(&self) {
-        _ = self.header().end.compare_exchange(0, now(), Relaxed, Relaxed);
+        _ = self.header().end.compare_exchange(0, self.header().clock.now(), Relaxed, Relaxed);
     }
 
     /// Adds a chunk at the end, and returns its number.

@@ -153,6 +153,15 @@ oarlock_status oarlock_set_num_threads(int32_t threads);
 typedef void (*oarlock_parallel_for)(void *host, void (*task)(void *state), void *state, int32_t threads);
 void oarlock_set_parallel_for(oarlock_parallel_for parallel_for, void *host);
 
+/* Ranges for `oarlock profile`, and for any NVTX or ROCTX tool. Names are UTF-8; NULL is an empty one.
+ * A push and its pop return the range's depth on this thread, from 0. A pop without a push returns -1. */
+int32_t oarlock_range_push(const char *name);
+int32_t oarlock_range_pop(void);
+/* A range that need not nest, and that any thread may end. */
+uint64_t oarlock_range_start(const char *name);
+void oarlock_range_end(uint64_t id);
+void oarlock_mark(const char *name);
+
 #ifdef __cplusplus
 }
 #endif

@@ -65,11 +65,14 @@ impl Log {
             self.too_deep -= 1;
             return -1;
         }
-        let frame = self
-            .stack
-            .pop_if(|frame| frame.domain == domain)
-            .or_else(|| Some(self.stack.remove(self.stack.iter().rposition(|frame| frame.domain == domain)?)));
-        let Some(Frame { depth, fate, .. }) = frame else { return -1 };
+        let Some(index) = self.stack.iter().rposition(|frame| frame.domain == domain) else { return -1 };
+        let Frame { depth, fate, .. } = self.stack[index];
+        // Nearly always it is the last, and then even an empty move would cost a call.
+        if index + 1 == self.stack.len() {
+            self.stack.truncate(index)
+        } else {
+            _ = self.stack.remove(index)
+        }
         self.finish(fate, Draft::new(Tag::Pop, domain, b""));
         depth
     }

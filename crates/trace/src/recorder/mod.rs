@@ -14,7 +14,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use crate::library::Library;
-use crate::{Details, Kind, spool};
+use crate::{Details, Kind, clock, spool};
 use log::Log;
 pub use session::refresh;
 
@@ -89,7 +89,7 @@ pub fn find() -> Option<&'static Recorder> {
 /// Follows the clock, so that copies, and processes that share an id, need not agree on a counter.
 pub fn new_id() -> u64 {
     static LAST: AtomicU64 = AtomicU64::new(0);
-    let now = spool::now();
+    let now = clock::monotonic_nanos();
     let next = |last: u64| now.max(last + 1);
     next(LAST.update(Relaxed, Relaxed, next))
 }

@@ -43,21 +43,18 @@ impl Stream {
         let extra_bytes = extra[0].len() + extra[1].len();
         let size = HEAD_BYTES + name.len() + extra_bytes;
         // A copy's time falls outside the range that it is made for.
-        let mut time = spool::now();
+        let mut time = spool.header().clock.now();
         if self.at + size > CHUNK_BYTES {
             self.copy_out(spool)?;
             if !matches!(tag, Tag::Pop | Tag::End) {
-                time = spool::now();
+                time = spool.header().clock.now();
             }
         }
         // SAFETY: only this thread writes to the chunk, and texts are cut so that any record fits an empty one.
         let record = unsafe { std::slice::from_raw_parts_mut(self.chunk.0.as_ptr().add(self.at), size) };
         let (head, mut rest) = record.split_at_mut(HEAD_BYTES);
-        head[..4].copy_from_slice(&[tag as u8, kind, 0, 0]);
-        head[4..8].copy_from_slice(&number.to_le_bytes());
-        head[8..16].copy_from_slice(&time.to_le_bytes());
-        head[16..18].copy_from_slice(&(name.len() as u16).to_le_bytes());
-        head[18..].copy_from_slice(&(extra_bytes as u16).to_le_bytes());
+        head[..8].copy_from_slice(&spool::first_word(tag, kind, name.len(), extra_bytes, number).to_le_bytes());
+        head[8..].copy_from_slice(&time.to_le_bytes());
         for part in [name, extra[0], extra[1]] {
             if !part.is_empty() {
                 let place;

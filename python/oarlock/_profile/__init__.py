@@ -1,0 +1,1 @@
+"""Recording and reporting, behind `oarlock.profile` and the `profile` and `report` commands."""

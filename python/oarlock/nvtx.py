@@ -1,0 +1,50 @@
+"""Ranges for profilers, with the calls of `torch.cuda.nvtx`. They need no GPU, and no profiler to be listening."""
+
+import contextlib
+from collections.abc import Generator
+
+from . import _native
+
+__all__ = ["install", "mark", "range", "range_end", "range_pop", "range_push", "range_start"]
+
+
+def range_push(msg: str) -> int:
+    """Begins a range inside this thread's current one. Returns its depth, from 0."""
+    return _native.range_push(msg)
+
+
+def range_pop() -> int:
+    """Ends this thread's innermost range. Returns its depth, or -1 if there is none."""
+    return _native.range_pop()
+
+
+def range_start(msg: str) -> int:
+    """Begins a range that need not nest, and that any thread may end. Returns its id."""
+    return _native.range_start(msg)
+
+
+def range_end(range_id: int) -> None:
+    """Ends the range that `range_start` returned this id for."""
+    _native.range_end(range_id)
+
+
+def mark(msg: str) -> None:
+    """Notes an instant."""
+    _native.mark(msg)
+
+
+@contextlib.contextmanager
+def range(msg: str, *args: object, **kwargs: object) -> Generator[None, None, None]:
+    """A range around a `with` block or a decorated function. Any further arguments go to `msg.format`."""
+    _native.range_push(msg.format(*args, **kwargs) if args or kwargs else msg)
+    try:
+        yield
+    finally:
+        _native.range_pop()
+
+
+def install() -> None:
+    """Supplies the NVTX calls that this build of Paddle or PyTorch lacks, now or when it is imported."""
+    from ._profile import frameworks
+
+    frameworks.supply(lambda: _native)
