@@ -1,5 +1,8 @@
 """Paths that only large or particular launches take. Data are small integers, so that every sum is exact."""
 
+import ctypes
+import mmap
+
 import numpy as np
 import pytest
 import torch
@@ -133,3 +136,69 @@ def test_counting_while_loops(test, subtract):
         out = np.zeros((8, 2), np.int32)
         count_turns[(1,)](out, start, end, -step if subtract else step, test, subtract)
         assert out[turns].tolist() == [start + turns * step, turns]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8])
+@pytest.mark.parametrize("tile", [(16, 64, 32), (2, 2, 64)])
+def test_few_rows_times_weights_that_run_along_the_depth(dtype, tile):
+    # More turns than wait at once, and a last one that is cut short.
+    for m, k in ((5, 9001), (8, 33), (9, 257), (17, 4097)):
+        check_product(integers(m, k, dtype=dtype), integers(70, k, dtype=dtype).T, tile)
+
+
+@triton.jit
+def grouped_int4_product(x, packed, scales, out, m, n, k, TN: tl.constexpr, GROUP: tl.constexpr):
+    row, col = tl.arange(0, 16)[:, None], tl.program_id(0) * TN + tl.arange(0, TN)[None, :]
+    total = tl.zeros((16, TN), tl.float32)
+    for group in range(k // GROUP):
+        depth = group * GROUP + tl.arange(0, GROUP)
+        pairs = tl.load(packed + col * (k // 2) + group * (GROUP // 2) + tl.arange(0, GROUP)[:, None] // 2, col < n, 0)
+        weights = (pairs >> (depth[:, None] % 2 * 4)) & 15
+        scale = tl.load(scales + group * n + col, col < n, 0.0)
+        total += tl.dot(tl.load(x + row * k + depth[None, :], row < m, 0.0), weights.to(tl.float32) * scale)
+    tl.store(out + row * n + col, total, (row < m) & (col < n))
+
+
+@pytest.mark.parametrize("m", [1, 3, 12])
+def test_each_waiting_turn_keeps_its_own_scales(m):
+    n, k = 37, 64 * 70
+    x, weights, scales, out = integers(m, k), torch.randint(16, (n, k)), integers(70, n), torch.empty(m, n)
+    packed = (weights[:, ::2] | weights[:, 1::2] << 4).to(torch.uint8)
+    grouped_int4_product[(3,)](x, packed, scales, out, m, n, k, 16, 64)
+    assert torch.equal(out, x @ (weights * scales.T.repeat_interleave(64, 1)).T)
+
+
+@triton.jit
+def look_up(table, ids, out, n, width, SPELLING: tl.constexpr):
+    d = tl.arange(0, 128)
+    if SPELLING == "flat":
+        i = tl.program_id(0) * 128 + d
+        word = tl.load(ids + i // width, i < n * width)
+        tl.store(out + i, tl.load(table + word * width + i % width, i < n * width), i < n * width)
+    elif SPELLING == "rows":
+        i = tl.program_id(0) * 4 + tl.arange(0, 4)[:, None]
+        inside = (i < n) & (d < width)
+        tl.store(out + i * width + d, tl.load(table + tl.load(ids + i, i < n) * width + d, inside), inside)
+    elif SPELLING == "loop":
+        for i in range(tl.program_id(0), n, tl.num_programs(0)):
+            tl.store(out + i * width + d, tl.load(table + tl.load(ids + i) * width + d, d < width), d < width)
+    else:
+        i = tl.program_id(0)
+        if SPELLING == "one" or i < n:
+            tl.store(out + i * width + d, tl.load(table + tl.load(ids + i) * width + d, d < width), d < width)
+
+
+def before_a_forbidden_page(values):
+    pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.uint8)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + mmap.PAGESIZE), mmap.PAGESIZE, 0) == 0
+    copy = pages[mmap.PAGESIZE - values.nbytes : mmap.PAGESIZE].view(values.dtype)
+    copy[:] = values
+    return copy
+
+
+@pytest.mark.parametrize(("spelling", "programs"), [("flat", 40), ("rows", 11), ("loop", 3), ("one", 37), ("if", 50)])
+def test_fetching_looked_up_rows_reads_no_index_past_the_last(spelling, programs):
+    table, ids = integers(60, 100).numpy(), before_a_forbidden_page(np.random.randint(60, size=37))
+    out = np.zeros((37, 100), np.float32)
+    look_up[(programs,)](table, ids, out, 37, 100, spelling)
+    assert np.array_equal(out, table[ids])

@@ -1,7 +1,7 @@
 //! The state that all loop generators share.
 
 use oarlock_abi::{Helper, Level, Site, SiteKind};
-use oarlock_ir::{Binary, Builder, Cast, Compare, Elem, Loc, LoopOp, Type, Value};
+use oarlock_ir::{Binary, Builder, Cast, Compare, Elem, Loc, LoopOp, Native, Type, Value};
 use rustc_hash::FxHashSet;
 
 use crate::Options;
@@ -28,6 +28,8 @@ pub struct Emitter {
     /// Off while a dot, which does its own prefetching, packs its operands.
     pub nests_prefetch: bool,
     pub prefetched: FxHashSet<Expr>,
+    /// The pointers of looked-up tiles, each with those of a later turn or program.
+    pub successors: Vec<(Expr, Expr)>,
     pub sites: Vec<Site>,
     pub report_guards: bool,
     pub slowdowns: Vec<(Loc, Slowdown)>,
@@ -61,6 +63,7 @@ impl Emitter {
             launch_states: vec![],
             nests_prefetch: true,
             prefetched: FxHashSet::default(),
+            successors: vec![],
             sites: vec![],
             report_guards: options.report_guards,
             slowdowns: vec![],
@@ -87,6 +90,14 @@ impl Emitter {
         conditions.sort();
         conditions.dedup();
         conditions.into_iter().fold(always, |all, condition| self.b.binary(Binary::And, all, condition))
+    }
+
+    /// The same condition, with a hint that it seldom holds.
+    pub fn rarely(&mut self, condition: Value) -> Value {
+        match self.b.bits_of(condition) {
+            Some(_) => condition,
+            None => self.b.op(LoopOp::Native(Native::Rarely), &[condition], Elem::I1),
+        }
     }
 
     pub fn lanes_of(&self, elem: Elem) -> u32 {

@@ -47,8 +47,10 @@ pub fn lower(kernel: &Function, options: Options) -> Result<Lowered, Error> {
     em.repeat(bounds, &first_ids, |em, _, counters| {
         let mut ids = first_ids;
         order.iter().zip(counters).for_each(|(&axis, &counter)| ids[axis] = counter);
-        Walker::run(em, kernel, &plan, Launch { ids, grid }, &arguments);
-        next_program_ids(&mut em.b, counters, sizes)
+        let launch = Launch { ids, grid, order };
+        Walker::run(em, kernel, &plan, launch, &arguments);
+        let next = launch.next(&mut em.b);
+        order.map(|axis| next.ids[axis]).into()
     });
     let programs = em.b.close(vec![]);
     clear_launch_states(&mut em, fresh);
@@ -133,16 +135,4 @@ fn program_ids(b: &mut Builder, mut program: Value, grid: [Value; 3]) -> [Value;
         program = b.binary(Binary::UDiv, program, size);
         b.cast(Cast::Trunc, id, Elem::I32)
     })
-}
-
-/// Counts up with carries, which is much quicker than dividing for each program.
-fn next_program_ids(b: &mut Builder, ids: &[Value], grid: [Value; 3]) -> Vec<Value> {
-    let (zero, mut carry) = (b.int(Elem::I32, 0), b.int(Elem::I32, 1));
-    let next = |(&id, size): (&Value, Value)| {
-        let id = b.binary(Binary::Add, id, carry);
-        let wraps = b.compare(Compare::Eq, id, size);
-        carry = b.cast(Cast::ZExt, wraps, Elem::I32);
-        b.select(wraps, zero, id)
-    };
-    ids.iter().zip(grid).map(next).collect()
 }

@@ -39,6 +39,8 @@ pub struct Plan<'a> {
     /// Whether programs may see each other's writes in a defined order.
     pub synchronises: bool,
     pub has_dot: bool,
+    /// When the first check is made that may stop the launch.
+    pub first_stop: Option<u32>,
 }
 
 /// One use of a value.
@@ -78,6 +80,7 @@ impl<'a> Plan<'a> {
             written: Origins::default(),
             synchronises: false,
             has_dot: function.body.any(&|inst| inst.op == Op::Tile(TileOp::Dot)),
+            first_stop: None,
         };
         let mut timeline = Timeline::default();
         plan.scan(&function.body, None, &mut timeline);
@@ -99,6 +102,9 @@ impl<'a> Plan<'a> {
         for inst in &region.insts {
             timeline.now += 1;
             self.note_memory(inst, timeline.now);
+            if matches!(inst.op, Op::Tile(TileOp::Report(_))) {
+                self.first_stop.get_or_insert(timeline.now);
+            }
             let passed_to = if is_lazy(self.function, inst) { &inst.results[..] } else { &[] };
             for (index, &operand) in inst.operands.iter().enumerate() {
                 self.facts[operand.index()].uses.push(Use::Operand(inst, index));
@@ -171,6 +177,13 @@ impl<'a> Plan<'a> {
         let after = &self.writes[self.writes.partition_point(|(time, _)| *time <= facts.defined_at)..];
         let mut between = after.iter().take_while(|(time, _)| *time <= last);
         !between.any(|(_, written)| written.unwrap_or(self.written).meets(origins))
+    }
+
+    /// Whether this load reads the same at any time, and no check comes before it.
+    pub fn can_anticipate(&self, load: &Inst) -> bool {
+        load.op == Op::Tile(TileOp::Load { volatile: false })
+            && !self.origins(load.operands[0]).meets(self.written)
+            && self.first_stop.is_none_or(|stop| self[load.results[0]].defined_at < stop)
     }
 
     /// Whether the recipe of `value` would be followed more than once, and no single user is the better place

@@ -7,14 +7,14 @@ use oarlock_ir::{Binary, Cast, Compare, Elem, Value};
 
 use crate::bits::{self, Bits};
 use crate::emitter::Emitter;
-use crate::expr::{Access, Place};
+use crate::expr::{Access, Expr, Exprs, Place};
 use crate::nest::{Axes, Point, Stride};
 
 pub const LINE_BYTES: u32 = 64;
 /// Small tiles are fetched several at a time, to stay about this far ahead.
 const LEAD_BYTES: u32 = 8 << 10;
 /// Larger tiles would push what is in use out of the first-level cache…
-const FIRST_LEVEL_BYTES: u32 = 16 << 10;
+const FIRST_LEVEL_BYTES: u32 = 8 << 10;
 /// …or out of the second.
 const LARGEST_TILE_BYTES: u32 = 128 << 10;
 
@@ -27,7 +27,23 @@ pub struct Prefetch {
     pub write: bool,
 }
 
+fn tile_bytes(exprs: &Exprs, access: Access) -> u32 {
+    bits::size(exprs[access.pointer].bits) * access.elem.bytes()
+}
+
+/// Which later tile to fetch, if any.
+pub fn tiles_ahead(exprs: &Exprs, access: Access) -> Option<u32> {
+    let bytes = tile_bytes(exprs, access);
+    (LINE_BYTES..=LARGEST_TILE_BYTES).contains(&bytes).then(|| (LEAD_BYTES / bytes).clamp(1, 8))
+}
+
 impl Emitter {
+    /// The pointers of a later tile, if they are foreseen and a nest on these axes can follow them.
+    fn successor(&self, access: Access, axes: &Axes) -> Option<Expr> {
+        let &(_, later) = self.successors.iter().find(|(pointer, _)| *pointer == access.pointer)?;
+        axes.can_follow(&self.exprs, later).then_some(later)
+    }
+
     /// The address of an access's first element, as an integer. `None` unless the whole tile moves with it.
     pub fn tile_origin(&mut self, access: Access) -> Option<Value> {
         let exprs = &self.exprs;
@@ -49,6 +65,15 @@ impl Emitter {
         usual
     }
 
+    /// In bytes, between two positions of `axis`.
+    fn distance(&mut self, access: Access, point: &Point, axis: Bits, positions: [Value; 2]) -> Value {
+        let [here, there] = positions.map(|at| {
+            let address = self.value_at(access.pointer, &point.with(axis, at));
+            self.b.cast(Cast::Bitcast, address, Elem::I64)
+        });
+        self.b.binary(Binary::Sub, there, here)
+    }
+
     /// Rows that are looked up in a table lie anywhere, so fetch a later row of the same tile.
     pub fn row_prefetches(&mut self, loads: &[Access], axes: &Axes, point: &Point) -> Vec<Prefetch> {
         let Some((rows, at)) = axes.outer.last().and_then(|&rows| Some((rows, point.get(rows)?))) else {
@@ -58,6 +83,7 @@ impl Emitter {
             let exprs = &self.exprs;
             matches!(load.place, Place::Global(_))
                 && exprs.stride(**load, axes.row) == Stride::Known(1)
+                && self.successor(**load, axes).is_none()
                 && exprs.loads([load.pointer]).iter().any(|table| exprs[table.pointer].bits & rows != 0)
         };
         let looked_up: Vec<Access> = loads.iter().filter(is_looked_up).copied().collect();
@@ -65,31 +91,40 @@ impl Emitter {
             let lead = (LEAD_BYTES / 2 / (bits::size(axes.row) * access.elem.bytes())).clamp(1, 16);
             let later = self.b.binary_int(Binary::Add, at, lead.into());
             let later = self.b.binary_int(Binary::UMin, later, i64::from(bits::size(rows)) - 1);
-            let [here, there] = [at, later].map(|at| {
-                let address = self.value_at(access.pointer, &point.with(rows, at));
-                self.b.cast(Cast::Bitcast, address, Elem::I64)
-            });
-            Prefetch { access, distance: self.b.binary(Binary::Sub, there, here), level: 1, write: false }
+            Prefetch { access, distance: self.distance(access, point, rows, [at, later]), level: 1, write: false }
         };
         looked_up.into_iter().map(prefetch).collect()
     }
 
-    /// What a nest along `row` should fetch. The first `writes` accesses are stores.
-    pub fn prefetches(&mut self, accesses: &[Access], writes: usize, row: Bits) -> Vec<Prefetch> {
-        let mut prefetches = vec![];
+    /// What a nest should fetch. The first `writes` accesses are stores.
+    pub fn prefetches(&mut self, accesses: &[Access], writes: usize, axes: &Axes, rounds: Bits) -> Vec<Prefetch> {
+        let (lowest, mut prefetches) = (axes.minor.first().copied().unwrap_or(axes.row), vec![]);
         for (index, &access) in accesses.iter().enumerate() {
-            let bytes = bits::size(self.exprs[access.pointer].bits) * access.elem.bytes();
-            let is_dense = matches!(self.exprs.stride(access, row), Stride::Known(1 | 2) | Stride::Runtime);
-            let suits = self.nests_prefetch && is_dense && (LINE_BYTES..=LARGEST_TILE_BYTES).contains(&bytes);
-            if !suits || !self.prefetched.insert(access.pointer) {
+            let is_dense = matches!(self.exprs.stride(access, lowest), Stride::Known(1 | 2) | Stride::Runtime);
+            if !self.nests_prefetch || !is_dense || !matches!(access.place, Place::Global(_)) {
                 continue;
             }
-            let Some(origin) = self.tile_origin(access) else { continue };
-            let step = self.usual_step(origin);
-            let distance = self.b.binary_int(Binary::Mul, step, (LEAD_BYTES / bytes).clamp(1, 8).into());
+            // Rounds make one long row, so the next row is far enough ahead.
+            if let (Some(&rows), true) = (axes.outer.last(), self.exprs[access.pointer].bits & rounds != 0) {
+                let [first, second] = [0, 1].map(|at| self.count(at));
+                let distance = self.distance(access, &Point::default(), rows, [first, second]);
+                prefetches.push(Prefetch { access, distance, level: 2 as u8, write: false });
+                continue;
+            }
+            let Some(lead) = tiles_ahead(&self.exprs, access).filter(|_| self.prefetched.insert(access.pointer)) else {
+                continue;
+            };
+            let level = if tile_bytes(&self.exprs, access) <= FIRST_LEVEL_BYTES { 1 } else { 2 };
+            let (access, distance) = if let Some(pointer) = self.successor(access, axes) {
+                (Access { pointer, ..access }, self.count(0))
+            } else if let Some(origin) = self.tile_origin(access) {
+                let step = self.usual_step(origin);
+                (access, self.b.binary_int(Binary::Mul, step, lead.into()))
+            } else {
+                continue;
+            };
             // A row that is not aligned ends in one more line, so aim at the far end of each.
             let distance = self.b.binary_int(Binary::Add, distance, i64::from(LINE_BYTES) - 1);
-            let level = if bytes <= FIRST_LEVEL_BYTES { 1 } else { 2 };
             prefetches.push(Prefetch { access, distance, level, write: index < writes });
         }
         prefetches

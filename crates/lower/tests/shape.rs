@@ -1,7 +1,7 @@
 //! What the lowering makes of typical kernels. That the code is right is for the compiler's property tests.
 
 use oarlock_abi::Level;
-use oarlock_ir::{Function, LoopOp, MathFn, Op, Pointwise, verify_loop, verify_tile};
+use oarlock_ir::{Elem, Function, LoopOp, MathFn, Op, Pointwise, verify_loop, verify_tile};
 use oarlock_lower::{Lowered, Options, lower, prepare};
 
 fn parse(text: &str, block: u32) -> Function {
@@ -128,4 +128,36 @@ fn scratch_has_a_limit() {
     let options = Options { level: Level::Avx2, assume_disjoint: true, report_guards: false };
     let message = lower(&parse(&text, 1 << 24), options).err().expect("too much scratch").message;
     assert!(message.contains("1152 MiB of scratch per thread, and the limit is 1024 MiB"), "{message}");
+}
+
+const LOOK_UP: &str = "fn look_up(table: ptr, ids: ptr, out: ptr) {
+    program: i32 = program_id[0]
+    on: i1 = const 1
+    none: i32 = const 0
+    place = add_ptr[4] ids, program
+    id = load place, on, none
+    start = add_ptr[4096] table, id
+    i: i32[N] = iota
+    all: i1[N] = const 1
+    zero: f32[N] = const 0.0
+    starts: ptr[N] = broadcast start
+    from = add_ptr[4] starts, i
+    v = load from, all, zero
+    outs: ptr[N] = broadcast out
+    to = add_ptr[4] outs, i
+    store to, v, all
+}";
+
+#[test]
+fn a_later_index_is_read_only_if_no_store_can_change_it() {
+    let reads_of_indices = |disjoint| {
+        let (function, mut reads) = (lowered(LOOK_UP, 1024, Level::Avx2, disjoint).function, 0);
+        let programs = function.body.insts.last().unwrap();
+        programs.regions[0].walk(&mut |inst| {
+            let is_load = matches!(inst.op, Op::Loop(LoopOp::Load { .. }));
+            reads += usize::from(is_load && function.ty(inst.results[0]) == Elem::I32.into());
+        });
+        reads
+    };
+    assert_eq!([true, false].map(reads_of_indices), [2, 1]);
 }

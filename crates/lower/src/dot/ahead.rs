@@ -86,6 +86,25 @@ impl Lines {
     }
 }
 
+/// Memory to be fetched from one end to the other: the kept panel that comes next.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub start: Value,
+    pub bytes: u32,
+}
+
+impl Span {
+    /// Fetches the share of one of `total` turns of the microkernel.
+    pub fn fetch(self, em: &mut Emitter, turn: Value, total: u32) {
+        let share = self.bytes.div_ceil(total).min(MOST_PER_TURN * LINE_BYTES);
+        let first = em.b.add_ptr(self.start, turn, share);
+        for offset in (0..share).step_by(LINE_BYTES as usize) {
+            let line = em.b.add_bytes(first, offset.into());
+            em.b.effect(LoopOp::Prefetch { level: 2, write: false }, &[line]);
+        }
+    }
+}
+
 pub struct Pace {
     list: Value,
     rate: Value,

@@ -3,7 +3,7 @@
 use oarlock_ir::{Binary, Compare, Control, Elem, LoopOp, Native, Pointwise, Type, Value};
 
 use super::Arithmetic;
-use super::ahead::{Lines, Pace};
+use super::ahead::{Lines, Pace, Span};
 use super::pack::Panel;
 use crate::bits::{self, Bits};
 use crate::emitter::Emitter;
@@ -61,6 +61,7 @@ pub struct Product<'a> {
     pub sums: Access,
     /// What to fetch meanwhile, each on a condition.
     pub ahead: Vec<(Lines, Value)>,
+    pub kept: Option<Span>,
 }
 
 #[derive(Clone, Copy)]
@@ -93,6 +94,10 @@ impl Product<'_> {
         let turns_per_block = self.most_depth / self.depth_step;
         let paces = self.ahead.iter().map(|(lines, wanted)| lines.pace(em, tall_blocks * turns_per_block, *wanted));
         let paces: Vec<Pace> = paces.collect();
+        let fetch = |em: &mut Emitter, turn: Value| {
+            paces.iter().for_each(|pace| pace.fetch(em, turn));
+            self.kept.into_iter().for_each(|kept| kept.fetch(em, turn, tall_blocks * turns_per_block));
+        };
         // One panel of columns, from the top down. Counts the turns of the inner loop, which set the pace.
         let panel = |em: &mut Emitter, blocking: Blocking, batch: Value, x: Value, turn: &[Value]| {
             let excess = self.excess(em, blocking, batch, x);
@@ -100,12 +105,12 @@ impl Product<'_> {
             let turn = em.repeat(tall, turn, |em, y, turn| {
                 let is_needed = self.is_needed(em, y, blocking.rows, x);
                 let block = Block { blocking, initial, corner: [batch, y, x], excess: &excess };
-                em.when(is_needed, |em| self.block(em, block, &paces, turn[0]));
+                em.when(is_needed, |em| self.block(em, block, &fetch, turn[0]));
                 vec![em.b.binary_int(Binary::Add, turn[0], turns_per_block.into())]
             });
             em.repeat(short, &[], |em, y, _| {
                 let blocking = Blocking { rows: blocking.fewest_rows, ..blocking };
-                self.block(em, Block { blocking, initial, corner: [batch, y, x], excess: &excess }, &[], zero);
+                self.block(em, Block { blocking, initial, corner: [batch, y, x], excess: &excess }, &|_, _| {}, zero);
                 vec![]
             });
             turn
@@ -172,7 +177,7 @@ impl Product<'_> {
         })
     }
 
-    fn block(&self, em: &mut Emitter, block: Block, paces: &[Pace], first_turn: Value) {
+    fn block(&self, em: &mut Emitter, block: Block, fetch: &dyn Fn(&mut Emitter, Value), first_turn: Value) {
         let Block { blocking, initial, corner: [batch, y, x], excess } = block;
         let Blocking { lanes, vectors, rows, .. } = blocking;
         let (word, axes) = (self.arithmetic.word(), Axes::along(self.axes[2], lanes));
@@ -196,7 +201,7 @@ impl Product<'_> {
         let mut sums = em.repeat(bounds, &sums, |em, first, sums| {
             let turn = em.b.binary_int(Binary::UDiv, first, unroll.into());
             let turn = em.b.binary(Binary::Add, first_turn, turn);
-            paces.iter().for_each(|pace| pace.fetch(em, turn));
+            fetch(em, turn);
             let scalars = em.b.add_ptr(scalars, first, self.scalars.depth * word.bytes());
             let columns = em.b.add_ptr(columns, first, self.vectors.depth * word.bytes());
             let load = |em: &mut Emitter, base: Value, words: u32, ty: Type| {

@@ -5,6 +5,7 @@
 
 mod ahead;
 mod kernel;
+mod long_rows;
 mod pack;
 mod reuse;
 mod rows;
@@ -12,19 +13,24 @@ mod rows;
 use oarlock_abi::Level;
 use oarlock_ir::{Binary, Compare, Control, Elem, Native, Shape, Type, Value};
 
-use self::ahead::Lines;
+use self::ahead::{Lines, Span};
 use self::kernel::{Blocking, MOST_UNROLLED, Product};
+use self::long_rows::LongRows;
 use self::pack::Packer;
 use crate::bits::{self, Bits};
 use crate::emitter::Emitter;
-use crate::expr::{Access, Expr};
+use crate::expr::{Access, Expr, Node, Place};
 
-/// The merged turns of a loop add up to about this many words of depth…
-const MERGED_DEPTH: u32 = 128;
-/// …unless their panels would then take more than this, which is to stay in a core's second-level cache.
+/// The most that the panels of a loop's merged turns may take, so as to stay in a core's second-level cache.
 const MERGED_BYTES: u32 = 256 << 10;
-/// Up to this many rows are multiplied without packing.
+/// Up to this many rows are multiplied without packing, whatever the layout of `b`.
 const FEW_ROWS: u32 = 2;
+
+/// About how many words of depth the merged turns add up to. The microkernel's columns, at that depth, should stay
+/// in the first-level cache. They are widest on AVX-512, whose early CPUs have only 32 KiB.
+fn merged_depth(level: Level) -> u32 {
+    if level == Level::Avx512 { 64 } else { 128 }
+}
 
 /// A tile, and which bits of its index are which axis.
 #[derive(Clone, Copy)]
@@ -64,6 +70,20 @@ impl Operand {
             exprs[mask].bits != 0 && exprs[mask].bits & !depth == 0 && exprs.bits_of(padding) == Some(0)
         })?;
         Some(em.extent(mask, depth))
+    }
+
+    /// The scalars that decide the tile, if it reads only memory that the launch never writes.
+    fn scalars(&self, em: &Emitter) -> Option<Vec<Value>> {
+        let mut scalars = vec![];
+        for part in em.exprs.parts([self.value]) {
+            match em.exprs[part].node {
+                Node::Scalar(value) => scalars.push(value),
+                Node::Load(Place::Global(origins)) if !origins.meets(em.written) => {}
+                Node::Load(_) => return None,
+                _ => {}
+            }
+        }
+        Some(scalars)
     }
 
     fn runs_along_depth(&self, em: &Emitter) -> bool {
@@ -109,6 +129,15 @@ pub struct Turn {
     pub merges: bool,
     /// Whether `a`, and `b`, is the same in every turn.
     pub is_invariant: [bool; 2],
+    /// The loop variable.
+    pub index: Value,
+}
+
+impl Turn {
+    /// Values are numbered as they are made, and a loop's variable comes before all else in it.
+    fn may_change(self, scalar: Value) -> bool {
+        scalar >= self.index
+    }
 }
 
 /// The part of a result that matters.
@@ -199,7 +228,8 @@ impl Dot {
         let words = bits::size(self.operands[0].depth) / self.arithmetic.parts();
         let merging = turn.filter(|turn| turn.merges);
         let bytes = bits::size(self.axes[0]) * (bits::size(y) + bits::size(x)) * self.arithmetic.word().bytes();
-        let turns = merging.map_or(1, |_| 1 << (MERGED_DEPTH.min(MERGED_BYTES / bytes) / words).max(1).ilog2());
+        let turns =
+            merging.map_or(1, |_| 1 << (merged_depth(em.level).min(MERGED_BYTES / bytes) / words).max(1).ilog2());
         let mut packers = [0, 1].map(|index| {
             let granule = if index == vectors { blocking.columns() } else { blocking.fewest_rows };
             let extent = merging.map(|_| extents[index]);
@@ -215,20 +245,26 @@ impl Dot {
             }
         }
 
-        let is_few = match em.b.int_of(extents[0]) {
-            Some(rows) => em.b.int(Elem::I1, (rows == 1).into()),
-            None => em.b.compare_int(Compare::SLt, extents[0], i64::from(FEW_ROWS) + 1),
+        let long_rows = merging.and_then(|turn| LongRows::new(em, self, extents[0], turn));
+        let few = match &long_rows {
+            Some(long_rows) => long_rows.most_rows,
+            None if em.b.bits_of(extents[0]).is_some() => 1,
+            None => FEW_ROWS,
         };
+        let is_few = em.b.compare_int(Compare::SLt, extents[0], i64::from(few) + 1);
         let work = em.work;
         em.branch(is_few, |em, is_few| {
             if is_few {
-                self.emit_rows(em, initial, sums, extents[0], merging);
+                match &long_rows {
+                    Some(long_rows) => long_rows.emit(em, sums),
+                    None => self.emit_rows(em, initial, sums, extents[0], merging),
+                }
                 return vec![];
             }
             let slot = merging.map_or(zero, |turn| em.b.binary_int(Binary::And, turn.number, i64::from(turns) - 1));
             let is_full = em.b.compare_int(Compare::Eq, slot, i64::from(turns) - 1);
             let due = merging.map_or(is_full, |turn| em.b.binary(Binary::Or, is_full, turn.is_last));
-            let mut ahead = vec![];
+            let (mut ahead, mut kept) = (vec![], None::<Span>);
             for &index in &changing {
                 let lines = turn.and_then(|turn| Lines::new(em, self.operands[index].value, turn, slot, turns));
                 let needed = packers[index].look_up(em, turn.map_or(zero, |turn| turn.number));
@@ -239,6 +275,14 @@ impl Dot {
                     em.nests_prefetch = true;
                 });
                 ahead.extend(lines.map(|lines| (lines, needed)));
+                // Kept panels may have left the core's caches. Programs seldom share both operands.
+                if let Some(next) = packers[index].next_panel(em) {
+                    let other = kept.unwrap_or(next);
+                    kept = Some(Span {
+                        start: em.b.select(needed, other.start, next.start),
+                        bytes: next.bytes.max(other.bytes),
+                    });
+                }
             }
             let (before, own) = (em.b.binary_int(Binary::Mul, slot, words.into()), self.nonzero_words(em, words));
             let product = Product {
@@ -254,6 +298,7 @@ impl Dot {
                 initial,
                 sums,
                 ahead,
+                kept,
             };
             em.when(due, |em| product.emit(em, blocking));
             vec![]

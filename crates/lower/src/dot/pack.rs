@@ -3,6 +3,7 @@
 
 use oarlock_ir::{Binary, Cast, Elem, Value};
 
+use super::ahead::Span;
 use super::reuse::Reuse;
 use super::{Arithmetic, Operand};
 use crate::bits::{self, BitMap, Bits};
@@ -69,7 +70,7 @@ impl Packer {
             false => (skewed(depth), 1, skewed(depth) * free),
         };
         let bytes = u64::from(batch) * u64::from(bits::size(operand.batch) * word.bytes());
-        let reuse = extent.and_then(|extent| Reuse::new(em, operand.value, extent, turns, bytes));
+        let reuse = extent.and_then(|extent| Reuse::new(em, operand, extent, turns, bytes));
         let buffer = em.allocate(bytes * reuse.as_ref().map_or(1, |reuse| u64::from(reuse.panels) + 1));
         if reuse.is_some() {
             em.scratch.outlive_program(buffer);
@@ -90,6 +91,16 @@ impl Packer {
         let offset = em.lift(self.offset);
         self.panel.start = em.exprs.add_ptr(self.panel.start, offset, self.arithmetic.word().bytes());
         needed
+    }
+
+    /// The place after this turn's panel, if panels are kept.
+    pub fn next_panel(&self, em: &mut Emitter) -> Option<Span> {
+        let bytes = self
+            .reuse
+            .as_ref()
+            .map(|_| self.panel.batch * bits::size(self.operand.batch) * self.arithmetic.word().bytes())?;
+        let start = em.value_at(self.panel.start, &Point::default());
+        Some(Span { start: em.b.add_bytes(start, bytes.into()), bytes })
     }
 
     pub fn outlive_turn(&self, em: &mut Emitter) {

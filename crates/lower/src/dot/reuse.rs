@@ -5,8 +5,8 @@
 
 use oarlock_ir::{Binary, Cast, Compare, Control, Elem, Value};
 
+use super::Operand;
 use crate::emitter::Emitter;
-use crate::expr::{Expr, Node, Place};
 use crate::scratch::Buffer;
 
 /// The most that one operand's panels may take.
@@ -27,16 +27,8 @@ pub struct Reuse {
 
 impl Reuse {
     /// For an operand that is packed up to `extent`, `turns` tiles to a panel.
-    pub fn new(em: &mut Emitter, operand: Expr, extent: Value, turns: u32, panel_bytes: u64) -> Option<Reuse> {
-        let mut keys = vec![extent];
-        for part in em.exprs.parts([operand]) {
-            match em.exprs[part].node {
-                Node::Scalar(value) => keys.push(value),
-                Node::Load(Place::Global(origins)) if !origins.meets(em.written) => {}
-                Node::Load(_) => return None,
-                _ => {}
-            }
-        }
+    pub fn new(em: &mut Emitter, operand: Operand, extent: Value, turns: u32, panel_bytes: u64) -> Option<Reuse> {
+        let keys = [vec![extent], operand.scalars(em)?].concat();
         let panels = (CACHE_BYTES / panel_bytes).min(256) as u32;
         let tags = em.allocate(8 * keys.len() as u64 * u64::from((panels + 1) * turns));
         em.scratch.outlive_program(tags);

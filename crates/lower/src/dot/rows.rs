@@ -14,25 +14,17 @@ use crate::nest::{Delivery, Nest, Point, Reduction};
 impl Dot {
     /// `merging` is the loop that only adds to the sums, if there is one.
     pub(super) fn emit_rows(&self, em: &mut Emitter, initial: Expr, sums: Access, count: Value, merging: Option<Turn>) {
-        let ([a, b], [batch, rows, columns], elem) = (self.operands, self.axes, self.sum_elem());
+        let (b, rows, elem) = (self.operands[1], self.axes[1], self.sum_elem());
         if em.exprs.read(sums) != initial {
             let needed = em.below(rows, count, 1);
             em.store(Access { mask: needed, ..sums }, initial);
         }
         let bounds = [em.count(0), count, em.count(1)];
         em.repeat(bounds, &[], |em, row, _| {
-            // Everything is brought under the index of `b`.
-            let left = em.pin(a.value, &Point::default().with(a.free, row));
-            let left = em.exprs.reindex(left, &BitMap::moving([(a.batch, b.batch), (a.depth, b.depth)]), 0);
-            let (left, right) = (converted(em, left, elem), converted(em, b.value, elem));
-            let copy = em.array(elem, &[b.depth, b.batch]);
+            let (left, copy) = (self.row_of_a(em, row), em.array(elem, &[b.depth, b.batch]));
             em.store(copy, left);
-            let left = em.exprs.read(copy);
-            let products = em.exprs.binary(if elem.is_float() { Binary::FMul } else { Binary::Mul }, left, right);
-
-            let pointer = em.pin(sums.pointer, &Point::default().with(rows, row));
-            let pointer = em.exprs.reindex(pointer, &BitMap::moving([(batch, b.batch), (columns, b.free)]), 0);
-            let to = Access { pointer, ..sums };
+            let (left, right) = (em.exprs.read(copy), converted(em, b.value, elem));
+            let (products, to) = (self.product(em, left, right), self.row_of_sums(em, sums, row));
             match merging.filter(|_| b.runs_along_depth(em) && bits::size(b.depth) >= em.lanes_of(Elem::I32)) {
                 Some(turn) => self.add_at_end(em, products, to, row, turn),
                 None => self.add(em, products, b.depth, to, Delivery::Combine),
@@ -41,13 +33,36 @@ impl Dot {
         });
     }
 
+    /// Under the index of `b`.
+    pub(super) fn row_of_a(&self, em: &mut Emitter, row: Value) -> Expr {
+        let [a, b] = self.operands;
+        let left = em.pin(a.value, &Point::default().with(a.free, row));
+        let left = em.exprs.reindex(left, &BitMap::moving([(a.batch, b.batch), (a.depth, b.depth)]), 0);
+        converted(em, left, self.sum_elem())
+    }
+
+    /// Under the index of `b`.
+    pub(super) fn row_of_sums(&self, em: &mut Emitter, sums: Access, row: Value) -> Access {
+        let (b, [batch, rows, columns]) = (self.operands[1], self.axes);
+        let pointer = em.pin(sums.pointer, &Point::default().with(rows, row));
+        Access { pointer: em.exprs.reindex(pointer, &BitMap::moving([(batch, b.batch), (columns, b.free)]), 0), ..sums }
+    }
+
+    pub(super) fn product(&self, em: &mut Emitter, left: Expr, right: Expr) -> Expr {
+        em.exprs.binary(if self.sum_elem().is_float() { Binary::FMul } else { Binary::Mul }, left, right)
+    }
+
+    pub(super) fn sum(&self, em: &mut Emitter, terms: Expr, to: Access, delivery: Delivery) -> Reduction {
+        let combiner = Combiner::of_op(&mut em.exprs, self.addition(), to.elem);
+        Reduction { inputs: vec![terms], combiner, to: vec![to], delivery }
+    }
+
     fn addition(&self) -> Binary {
         if self.sum_elem().is_float() { Binary::FAdd } else { Binary::Add }
     }
 
     fn add(&self, em: &mut Emitter, terms: Expr, over: bits::Bits, to: Access, delivery: Delivery) {
-        let combiner = Combiner::of_op(&mut em.exprs, self.addition(), to.elem);
-        let reduction = Reduction { inputs: vec![terms], combiner, to: vec![to], delivery };
+        let reduction = self.sum(em, terms, to, delivery);
         em.nest(Nest::reduction(&em.exprs, over, reduction));
     }
 

@@ -5,7 +5,7 @@ use oarlock_ir::Elem;
 use super::{Nest, Stride};
 use crate::bits::{self, BitMap, Bits};
 use crate::emitter::Emitter;
-use crate::expr::{Access, Exprs, Node};
+use crate::expr::{Access, Expr, Exprs, Node};
 
 /// Each set of bits is one that every index in the nest keeps together, so indices are linear along it.
 #[derive(Clone, Debug, Default)]
@@ -47,6 +47,14 @@ impl Axes {
         }
         sets.reverse();
         Axes { outer: sets, row, minor, lanes: filled.min(width) }
+    }
+
+    /// Whether the indices of `expr`, which is no part of the nest, are linear along these axes too.
+    pub fn can_follow(&self, exprs: &Exprs, expr: Expr) -> bool {
+        exprs.parts([expr]).into_iter().all(|part| match exprs[part].node {
+            Node::Index(map) => bits::stretches(self.row, |low, high| map.keeps_adjacent(low, high)).len() <= 1,
+            _ => true,
+        })
     }
 
     pub fn minor_bits(&self) -> Bits {

@@ -22,6 +22,11 @@ pub struct Body<'a> {
 }
 
 impl Body<'_> {
+    pub fn analyse(&self, em: &mut Emitter, run: &mut Run) {
+        run.analyse_nest(em, self.nest);
+        run.analyse(em, self.prefetches.iter().map(|prefetch| prefetch.access.pointer));
+    }
+
     /// The loop's own prefetches miss the first line of a row that is not aligned, which shows if it is short.
     pub fn prefetch_first_lines(&self, em: &mut Emitter, run: &Run) {
         for prefetch in self.prefetches {

@@ -73,6 +73,8 @@ pub struct Nest {
     pub reduced: Bits,
     /// An axis, not reduced over, and a position from which on it may be left out.
     pub extent: Option<(Bits, Value)>,
+    /// Bits outside the domain that the reductions are over too, and how many of their positions exist.
+    pub rounds: Option<(Bits, Value)>,
     pub stores: Vec<Store>,
     pub reductions: Vec<Reduction>,
 }
@@ -128,9 +130,10 @@ impl Emitter {
             reduce::accumulate_in_memory(&mut self.exprs, &mut nest);
         }
         let accumulators = Accumulators::new(self, &nest.reductions, axes.lanes);
-        let (accesses, lowest) = (nest.accesses(&self.exprs), axes.minor.first().copied().unwrap_or(axes.row));
-        let prefetches = self.prefetches(&accesses, nest.stores.len(), lowest);
-        let body = Body { nest: &nest, axes: &axes, accumulators: &accumulators, prefetches: &[], in_step: false };
+        let (accesses, rounds) = (nest.accesses(&self.exprs), nest.rounds.map(|(bits, _)| bits));
+        let prefetches = self.prefetches(&accesses, nest.stores.len(), &axes, rounds.unwrap_or(0));
+        let body =
+            Body { nest: &nest, axes: &axes, accumulators: &accumulators, prefetches: &prefetches, in_step: false };
         let row = Row::new(self, body);
         self.work += u64::from(bits::size(nest.domain) / axes.lanes) * u64::from(row.cost.div_ceil(2)) + 4;
         let mut row = |em: &mut Emitter, point: &Point, sums: Vec<Value>| {
@@ -140,10 +143,10 @@ impl Emitter {
         };
 
         let (reduced, kept): (Vec<Bits>, Vec<Bits>) = axes.outer.iter().partition(|&&bits| bits & nest.reduced != 0);
-        let mut scalars = vec![];
+        let (reduced, mut scalars) = (Vec::from_iter(rounds.into_iter().chain(reduced)), vec![]);
         self.loops(&kept, nest.extent, &Point::default(), vec![], &mut |em, point, _| {
             let empty = accumulators.empty(em);
-            let full = em.loops(&reduced, None, point, empty, &mut row);
+            let full = em.loops(&reduced, nest.rounds, point, empty, &mut row);
             scalars = accumulators.finish(em, point, &full);
             vec![]
         });

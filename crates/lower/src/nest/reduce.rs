@@ -10,6 +10,9 @@ use crate::combiner::Neutral;
 use crate::emitter::Emitter;
 use crate::expr::Exprs;
 
+/// This many reductions hide each other's latency, so that each can add its steps in turn.
+const ENOUGH_CHAINS: usize = 4;
+
 struct Accumulator<'a> {
     reduction: &'a Reduction,
     ops: Option<Vec<Binary>>,
@@ -87,6 +90,10 @@ impl<'a> Accumulators<'a> {
         for (accumulator, sum, first) in self.with(sums) {
             let mut level: Vec<Vec<Value>> =
                 steps.iter().map(|step| step[first..][..accumulator.inputs()].to_vec()).collect();
+            if self.each.len() >= ENOUGH_CHAINS && accumulator.ops.is_some() {
+                result.extend(level.iter().fold(sum.to_vec(), |sum, step| accumulator.merge(em, &sum, step, only)));
+                continue;
+            }
             // Short chains rather than pairs let more multiplications fuse with their additions.
             while level.len() > 1 {
                 let combiner = &accumulator.reduction.combiner;

@@ -57,7 +57,8 @@ impl<'a> Row<'a> {
         let masks = accesses.iter().filter(|_| cut_at_masks).map(|access| access.mask);
         let inputs = nest.reductions.iter().flat_map(|reduction| reduction.inputs.iter().copied());
         let tested = inputs.filter(|&input| exprs[input].elem == Elem::I1);
-        let pointers = accesses.iter().map(|access| access.pointer);
+        let fetched = body.prefetches.iter().map(|prefetch| &prefetch.access);
+        let pointers = accesses.iter().chain(fetched).map(|access| access.pointer);
         let cuts = exprs.parts(pointers.chain(masks).chain(tested)).into_iter().collect();
         let cost_of = |part: Expr| if exprs[part].bits & axes.row == 0 { 0 } else { exprs.own_cost(part) };
         let cost = exprs.parts(nest.roots()).into_iter().map(cost_of).sum::<u32>() + nest.stores.len() as u32;
@@ -71,6 +72,7 @@ impl<'a> Row<'a> {
         };
         let streams = streaming::is_possible(exprs, nest, axes).then_some(em.streaming);
         let in_step = axes.minor.is_empty()
+            && nest.rounds.is_none()
             && (cost > HEAVY || nest.reductions.iter().any(|reduction| reduction.inputs.len() > 1));
         let mut row = Row {
             body: Body { in_step, ..body },
@@ -104,7 +106,7 @@ impl<'a> Row<'a> {
         let axes = self.body.axes;
         let (zero, length) = (em.count(0), bits::size(axes.row));
         let mut run = Run::new(em, axes, point.with(axes.row, zero), Some(&self.cuts));
-        run.analyse_nest(em, self.body.nest);
+        self.body.analyse(em, &mut run);
         let (assumed, unmasked) = self.unmasked(em, &run);
         let assumed = Assumed { held: self.held.clone(), ..assumed };
         let reaches_end = em.b.compare_int(Compare::Eq, run.last, i64::from(length) - 1);
@@ -113,8 +115,11 @@ impl<'a> Row<'a> {
 
         let is_short = length <= axes.positions() * if axes.outer.is_empty() { TINY_TILE } else { SHORT_ROW };
         let whole = if is_short || em.b.bits_of(whole).is_some() { whole } else { em.b.int(Elem::I1, 0) };
-        em.branch(whole, |em, whole| {
-            if whole {
+        // Without the hint, the loops of the general case would take the registers.
+        let is_cut = em.b.not(whole);
+        let is_cut = em.rarely(is_cut);
+        em.branch(is_cut, |em, is_cut| {
+            if !is_cut {
                 let end = em.count(length);
                 self.body.prefetch_first_lines(em, &run);
                 let at_once = self.at_once(em, &run, self.body.nest, end, sums);
@@ -146,7 +151,7 @@ impl<'a> Row<'a> {
                 let length = run.length(em);
                 return [vec![length], self.pad(em, &run, &padding.nest, length, sums)].concat();
             }
-            run.analyse_nest(em, self.body.nest);
+            self.body.analyse(em, &mut run);
             let streams = self.streams.and_then(|streams| streaming::align(em, &mut run, self.body.nest, streams));
             let length = run.length(em);
             let sums = em.branch(run.exact, |em, exact| {
@@ -155,7 +160,7 @@ impl<'a> Row<'a> {
                     return at_once.unwrap_or_else(|| self.active(em, &run, length, unroll, streams, sums));
                 }
                 let mut plain = Run::new(em, self.body.axes, point.clone(), None);
-                plain.analyse_nest(em, self.body.nest);
+                self.body.analyse(em, &mut plain);
                 let bounds = [em.count(0), length, em.count(self.body.axes.positions())];
                 self.body.masked_loop(em, &plain, bounds, sums)
             });

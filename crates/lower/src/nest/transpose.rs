@@ -17,7 +17,9 @@ impl Emitter {
         let mut staged = vec![];
         // A copy made beforehand would miss nothing: a nest reads only what it has not yet written.
         for load in self.exprs.parts(nest.roots()) {
-            let Some(access) = self.exprs.as_load(load) else { continue };
+            let Some(access) = self.exprs.as_load(load).filter(|_| self.exprs[load].bits & !nest.domain == 0) else {
+                continue;
+            };
             let is_near = matches!(self.exprs.stride(access, axes.row), Stride::Known(-4..=4));
             let contiguous = self.exprs.contiguous_bit(access);
             let Some(&across) = axes.outer.iter().find(|&&set| set & contiguous != 0) else { continue };

@@ -13,6 +13,10 @@ pub struct Turn {
     /// From 0, as an `I64`.
     pub number: Value,
     pub is_last: Value,
+    /// The kernel's loop variable, and its value in this turn.
+    pub variable: Value,
+    pub index: Value,
+    pub end_and_step: [Value; 2],
     pub loop_depth: usize,
     pub in_place: Vec<InPlace>,
 }
@@ -89,6 +93,7 @@ impl<'a> Walker<'a> {
         let in_place = self.dots_in_place(inst, &mut slots);
         let initial = [vec![self.em.count(0)], self.pass(&inst.operands[3..], &slots)].concat();
         self.em.scratch.enter_loop();
+        let foreseen = self.em.successors.len();
         let last = self.repeat(bounds, &initial, |this, index, carried| {
             let b = &mut this.em.b;
             let next_index = b.binary(Binary::Add, index, bounds[2]);
@@ -96,10 +101,13 @@ impl<'a> Walker<'a> {
             let (number, is_last, next_number) = (carried[0], b.not(goes_on), b.binary_int(Binary::Add, carried[0], 1));
             this.bind_scalars(&body.args[..1], &[index]);
             this.receive(&body.args[1..], &slots, &carried[1..]);
-            this.walk(body, Some(Turn { number, is_last, loop_depth: this.plan[body.args[0]].loop_depth, in_place }));
+            let (variable, end_and_step) = (body.args[0], [bounds[1], bounds[2]]);
+            let loop_depth = this.plan[variable].loop_depth;
+            this.walk(body, Some(Turn { number, is_last, variable, index, end_and_step, loop_depth, in_place }));
             [vec![next_number], this.pass(&body.yields, &slots)].concat()
         });
         self.forget(body);
+        self.em.successors.truncate(foreseen);
         self.em.scratch.leave_loop();
         self.receive(&inst.results, &slots, &last[1..]);
     }

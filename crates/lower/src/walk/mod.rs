@@ -3,6 +3,7 @@
 
 mod control;
 mod demand;
+mod foresee;
 mod product;
 mod queue;
 mod recipe;
@@ -10,7 +11,9 @@ mod reduce;
 mod scan;
 mod serial;
 
-use oarlock_ir::{Binary, Builder, Cast, Control, Elem, Function, Inst, LoopOp, Op, Region, TileOp, Type, Value};
+use oarlock_ir::{
+    Binary, Builder, Cast, Compare, Control, Elem, Function, Inst, LoopOp, Op, Region, TileOp, Type, Value,
+};
 
 use self::control::Turn;
 pub use self::control::may_wait;
@@ -38,9 +41,23 @@ const MOST_PARTS: usize = 1024;
 pub struct Launch {
     pub ids: [Value; 3],
     pub grid: [Value; 3],
+    /// The axes of the grid, fastest first.
+    pub order: [usize; 3],
 }
 
 impl Launch {
+    /// Counts up with carries, which is much quicker than dividing. After the last program comes the first.
+    pub fn next(mut self, b: &mut Builder) -> Launch {
+        let (zero, mut carry) = (b.int(Elem::I32, 0), b.int(Elem::I32, 1));
+        for axis in self.order {
+            let id = b.binary(Binary::Add, self.ids[axis], carry);
+            let wraps = b.compare(Compare::Eq, id, self.grid[axis]);
+            carry = b.cast(Cast::ZExt, wraps, Elem::I32);
+            self.ids[axis] = b.select(wraps, zero, id);
+        }
+        self
+    }
+
     /// The program's number, with the first axis varying fastest.
     fn program(&self, b: &mut Builder) -> Value {
         (0..3).rev().fold(b.int(Elem::I64, 0), |number, axis| {
@@ -61,6 +78,8 @@ pub struct Walker<'a> {
     queue: Queue,
     /// Set while the body of a `for` is walked, but not the regions within it.
     turn: Option<Turn>,
+    /// How many regions are being walked, the kernel's body among them.
+    regions: u32,
 }
 
 impl AsMut<Builder> for Walker<'_> {
@@ -73,7 +92,7 @@ impl<'a> Walker<'a> {
     /// Emits one program.
     pub fn run(em: &'a mut Emitter, kernel: &'a Function, plan: &'a Plan<'a>, launch: Launch, arguments: &[Value]) {
         let recipes = vec![None; kernel.types.len()];
-        let mut walker = Walker { em, kernel, plan, launch, recipes, queue: Queue::default(), turn: None };
+        let mut walker = Walker { em, kernel, plan, launch, recipes, queue: Queue::default(), turn: None, regions: 0 };
         walker.bind_scalars(&kernel.body.args, arguments);
         walker.walk(&kernel.body, None);
         walker.flush();
@@ -81,13 +100,14 @@ impl<'a> Walker<'a> {
 
     fn walk(&mut self, region: &'a Region, turn: Option<Turn>) {
         let (outer, loc) = (std::mem::replace(&mut self.turn, turn), self.em.b.loc);
+        self.regions += 1;
         for inst in &region.insts {
             self.em.scratch.tick();
             self.em.at(inst.loc);
             self.inst(inst);
         }
         self.em.at(loc);
-        self.turn = outer;
+        (self.turn, self.regions) = (outer, self.regions - 1);
     }
 
     fn ty(&self, value: Value) -> Type {
@@ -212,6 +232,7 @@ impl<'a> Walker<'a> {
             return self.bind_scalars(&inst.results, &value);
         }
         let mut recipe = self.recipe_of(inst, &operands).expect("a load has a recipe")[0];
+        self.foresee(inst, recipe);
         if volatile || !self.plan.can_defer(inst) {
             if self.em.exprs[recipe].bits != 0 && !volatile {
                 self.em.note(inst.loc, Slowdown::Buffered);
