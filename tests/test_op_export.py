@@ -143,6 +143,17 @@ def test_an_open_size_covers_all_that_compiles(exported):
         exported(block_of, (spec(2),), ranges={"x.shape[0]": (1, 9)})
 
 
+def test_two_open_sizes_need_no_warning(exported):
+    @oarlock.op
+    def block_of(x):
+        out, block = oarlock.empty((), "int32"), min(triton.next_power_of_2(x.numel()), 4)
+        put_kernel[(triton.cdiv(x.numel(), block),)](out, block)
+        return out
+
+    loaded = exported(block_of, (spec(-1, -1),))
+    assert [loaded(np.empty(shape, "f")) for shape in [(1, 1), (2, 1), (1, 3), (50, 9)]] == [1, 2, 4, 4]
+
+
 def test_too_many_variants_names_the_size_to_narrow(exported):
     @oarlock.op
     def exact(x):

@@ -112,6 +112,21 @@ def test_integers_widen_past_32_bits():
     assert [put(np.zeros(1), value) for value in values] == values
 
 
+def test_a_kernel_that_cannot_have_a_1_compiled_in(tmp_path):
+    @triton.jit
+    def widen(out, value):
+        tl.store(out, value.to(tl.int64))
+
+    @oarlock.op
+    def size(x):
+        out = oarlock.empty((), "int64")
+        widen[(1,)](out, x.numel())
+        return out
+
+    oarlock.export(size, tmp_path / "size.oar", examples=[(np.zeros(1),)], targets=["cpu:baseline"])
+    assert [op(np.zeros(1)) for op in (size, oarlock.load(tmp_path / "size.oar"))] == [1, 1]
+
+
 def test_an_allocation_that_cannot_be_is_an_error():
     @oarlock.op
     def scratch(x, size: int):

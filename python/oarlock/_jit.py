@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from triton import knobs
+from triton.compiler.errors import CompilationError
 
 from . import _builds, _native
 from ._backend.version import build_id
@@ -47,7 +48,14 @@ class Jit:
         return self._results_vary[key]
 
     def build(self, kernel: str, target: str, facts: tuple[int, int, bool], watch: str) -> _builds.Build:
-        return _builds.prepare(self._kernels[kernel], target, _builds.Assumptions(*facts), watch)()
+        source, assumes = self._kernels[kernel], _builds.Assumptions(*facts)
+        try:
+            return _builds.prepare(source, target, assumes, watch)()
+        except CompilationError:
+            # A 1 that is compiled in has none of a tensor's methods. A bundle would use its general build too.
+            if not assumes.ones:
+                raise
+        return _builds.prepare(source, target, assumes._replace(ones=0), watch)()
 
     def is_unusable(self, error: BaseException) -> bool:
         return _builds.is_unusable(error)

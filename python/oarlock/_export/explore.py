@@ -176,7 +176,7 @@ def _equations(trace: Trace) -> list[tuple[Expr, Expr]]:
 
 
 def _gaps(condition: Condition, seen: list[Interval]) -> list[Interval]:
-    low, high = (1, 1) if condition.role is Role.REQUIRE else bounds(condition.expr, {})
+    low, high = (1, 1) if condition.role in (Role.REQUIRE, Role.UNGUARDED) else bounds(condition.expr, {})
     gaps = []
     for first, last in sorted(seen):
         if low < first:

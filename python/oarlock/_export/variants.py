@@ -106,7 +106,7 @@ class Collector:
                 raise ValueError(self._too_many(explorer))
         if names := ", ".join(sorted(map(explorer.name, explorer.doubts))):
             problem = f"{self.op.name}: the search for variants may have missed some values of {names}"
-            warnings.warn(f"{problem}; add an example for any call that the bundle refuses", stacklevel=2)
+            warnings.warn(f"{problem}; add an example for any call that the bundle refuses", stacklevel=6)
         self._explorers.append((explorer, traces))
         for trace in explorer.empty_variants(traces[0]):
             alike = [variant.trace for variant in self.variants if variant.trace.accepts == trace.accepts]

@@ -13,7 +13,7 @@ from triton.runtime.jit import JITFunction, TensorWrapper
 from .. import TraceError
 from . import kernels
 from .blame import user_line
-from .numbers import expr_of, pin
+from .numbers import expr_of, negate, pin, value_of
 from .state import Place, Role, current
 from .tensor import TracedTensor
 
@@ -66,8 +66,8 @@ def _tensors(values: tuple[Any, ...]) -> Iterator[TracedTensor]:
 
 def _is_skipped(reasons: list[Any]) -> bool:
     """Constexprs made from a size of 0 seldom compile. A plan that does launch is right for empty tensors too."""
-    is_idle = functools.reduce(operator.and_, reasons)
-    return bool(pin(is_idle, Role.CONSTEXPR if getattr(is_idle, "value", is_idle) else Role.UNGUARDED))
+    has_work = negate(functools.reduce(operator.and_, reasons))
+    return not pin(has_work, Role.UNGUARDED if value_of(has_work) else Role.CONSTEXPR)
 
 
 def _expand(

@@ -21,8 +21,8 @@ class Role(enum.Enum):
     CONSTEXPR = "a kernel is compiled for its value"
     WIDTH = "a kernel takes it as an integer of one width"
     REQUIRE = "a call fails without it"
-    # The plan holds either way, but the trace would have gone differently.
-    UNGUARDED = "it decided whether to go on"
+    # The plan does the right thing without it, too.
+    UNGUARDED = "the trace goes on only with it"
 
 
 class Condition(NamedTuple):
