@@ -57,6 +57,7 @@ test-integration: wheel
 	$(MAKE) .venv/test.installed develop && tests/integration/aarch64/run.sh
 	tests/integration/paddle/run.sh
 	$(MAKE) .venv/browser.installed && tests/integration/profile/run.sh
+	tests/integration/gpu/run.sh
 
 bench: .venv/test.installed
 	$(MAKE) develop PROFILE=release

@@ -72,3 +72,11 @@ def script(tmp_path):
         return outputs[0]
 
     return run
+
+
+@pytest.fixture(scope="session")
+def stand_ins(tmp_path_factory):
+    """The variables that make a new process find the stand-in GPU drivers."""
+    from gpu import stand_in
+
+    return stand_in.build(tmp_path_factory.mktemp("drivers"))

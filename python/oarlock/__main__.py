@@ -5,7 +5,8 @@ import os
 from pathlib import Path
 
 from . import _commands
-from ._profile import commands as profiling
+from ._gpu import commands as _gpu_commands
+from ._profile import commands as _profile_commands
 
 
 def _main() -> None:
@@ -17,7 +18,8 @@ def _main() -> None:
     command.add_argument("script", type=Path)
     command.add_argument("arguments", nargs=argparse.REMAINDER, help="passed to the script")
     _commands.add(commands)
-    profiling.add(commands)
+    _profile_commands.add(commands)
+    _gpu_commands.add(commands)
     args = parser.parse_args()
     if "run" in args:
         args.run(args)

@@ -36,6 +36,12 @@ def is_unusable(error: BaseException) -> bool:
 
 def prepare(kernel: KernelSource, target: str, assumes: Assumptions, watch: str = "nothing") -> Callable[[], Build]:
     """Does the part that holds the GIL, and returns the rest, which any thread may run."""
+    if not target.startswith("cpu:"):
+        from ._gpu import compiler
+
+        # Triton's backends let go of the GIL themselves, and assume nothing about overlap.
+        source = kernel.ast_source(assumes.ones, assumes.aligned)
+        return lambda: Build(assumes._replace(disjoint=False), *compiler.compile(source, kernel.options, target))
     level = target.removeprefix("cpu:")
     # Code for a CPU gains nothing from alignment.
     assumes = assumes._replace(aligned=0)

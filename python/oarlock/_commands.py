@@ -55,21 +55,41 @@ def _tune(bundle: _native.Bundle, path: Path) -> None:
         return
     if not any(op["examples"] for op in ops):
         raise ValueError(f"every example of {path} has a size that is not known; call its ops once instead")
-    bundle.tune()
+    backends = {
+        target.split(":")[0] for it in json.loads(bundle.describe())["kernels"].values() for target in it["targets"]
+    }
+    places = [(backend, index) for backend in sorted(backends) for index in _devices(backend)]
+    if not places:
+        raise ValueError(f"{path} has code for {', '.join(sorted(backends))} only, and there is no such device")
+    for place in places:
+        bundle.tune(*place)
     results = Path(f"{path}.tuning")
     if not results.is_file():
         raise OSError(f"nothing was stored in {results}: it cannot be written, tuning is off, or no two configs differ")
     print(f"The results are in {results}")
 
 
+def _devices(backend: str) -> list[int]:
+    """One of each model."""
+    try:
+        return (
+            [0] if backend == "cpu" else list({gpu: index for index, gpu in enumerate(_native.gpus(backend))}.values())
+        )
+    except FileNotFoundError:
+        return []
+
+
 def _inspect(bundle: _native.Bundle, path: Path) -> None:
     described = json.loads(bundle.describe())
     tools = ", ".join(f"{tool} {version}" for tool, version in described["made_by"].items())
     print(f"{path}: format {described['format']}, made by {tools}, sha256 {described['checksum']}")
-    builds = [kernel["targets"] for kernel in described["kernels"].values()]
+    # The runtime's own kernel for GPUs is not one of the ops'.
+    builds = [kernel["targets"] for name, kernel in described["kernels"].items() if name != "strided_copy"]
     for target in sorted({target for targets in builds for target in targets}):
-        counts = [len(targets[target]) for targets in builds if target in targets]
-        print(f"target {target}: {len(counts)} of {len(builds)} kernels, in {sum(counts)} builds")
+        present = [targets[target] for targets in builds if target in targets]
+        assemblers = {build["info"].get("ptxas") for kernel in present for build in kernel} - {None}
+        notes = "".join(f", by ptxas {it} (needs a driver for CUDA {it.split('.')[0]})" for it in sorted(assemblers))
+        print(f"target {target}: {len(present)} of {len(builds)} kernels, in {sum(map(len, present))} builds{notes}")
     for op in described["ops"]:
         _print_op(op)
 

@@ -12,6 +12,7 @@ from triton.compiler.errors import CompilationError
 from . import _builds, _native
 from ._backend.version import build_id
 from ._export.explore import first_variant, results_vary
+from ._gpu import strided_copy
 from ._signature import Parameter, Spec
 from ._trace.kernels import KernelSource
 from ._trace.plan import plan_of
@@ -32,7 +33,7 @@ class Jit:
 
     def __init__(self, name: str, parameters: tuple[Parameter, ...], function: Callable[..., Any]) -> None:
         self._function = Function(name, parameters, function)
-        self._kernels: dict[str, KernelSource] = {}
+        self._kernels: dict[str, KernelSource] = {strided_copy.NAME: strided_copy.KERNEL}
         self._results_vary: dict[str, bool] = {}
 
     def trace(self, arguments: list[Any]) -> str:

@@ -20,6 +20,7 @@ Caller = Callable[["Op", tuple[Any, ...]], list[Any]]
 # The module whose `call` takes each kind of tensor, by where one of its classes is defined.
 _MODULES = {
     "oarlock._trace": "oarlock._trace.nested",
+    "oarlock._gpu.array": "oarlock._gpu.array",
     "numpy": "oarlock._numpy",
     "torch": "oarlock.torch._call",
     "paddle": "oarlock.paddle._call",

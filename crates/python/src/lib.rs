@@ -2,9 +2,11 @@
 
 mod array;
 mod errors;
+mod gpu;
 mod kernel;
 mod launcher;
 mod op;
+mod placement;
 mod pointer;
 mod ranges;
 mod recording;
@@ -25,6 +27,8 @@ mod _native {
     use pyo3::prelude::*;
 
     use crate::errors::{self, CompileError, guard};
+    #[pymodule_export]
+    use crate::gpu::{DeviceMemory, VendorLibrary, check_gpu_build, gpus, vendor_libraries};
     #[pymodule_export]
     use crate::ranges::{Span, mark, range_end, range_pop, range_push, range_start};
     #[pymodule_export]

@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
 use crate::errors::{self, guard, with_context};
+use crate::placement;
 use crate::source::{Jit, exception};
 use crate::values::{self, Role, Values};
 
@@ -41,9 +42,10 @@ impl Bundle {
         Ok(self.0.op(name).map_err(exception)?.name())
     }
 
-    fn tune(&self, py: Python) -> PyResult<()> {
+    fn tune(&self, py: Python, backend: &str, index: u32) -> PyResult<()> {
+        let device = placement::named(backend, index);
         // SAFETY: the user trusts the bundle, and asked for it to be run on zeros.
-        guard(|| py.detach(|| unsafe { self.0.tune(DeviceId::Cpu) }).map_err(exception))
+        guard(|| py.detach(|| unsafe { self.0.tune(device) }).map_err(exception))
     }
 }
 
@@ -104,8 +106,9 @@ impl Op {
                 results.append(result)?;
                 outputs.push(tensor);
             }
+            let stream = if device == DeviceId::Cpu { 0 } else { placement::stream(&arguments.get_item(first)?)? };
             // SAFETY: the frameworks describe their own memory, which `arguments` and `results` keep alive.
-            py.detach(|| unsafe { call.run(&outputs, 0) }).map_err(exception)?;
+            py.detach(|| unsafe { call.run(&outputs, stream) }).map_err(exception)?;
             Ok(results)
         })
     }

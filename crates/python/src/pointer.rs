@@ -26,6 +26,8 @@ pub enum Kind {
         has_devices: bool,
     },
     NumPy,
+    /// Oarlock's own array on a GPU.
+    DeviceArray,
     /// Triton's `TensorWrapper`.
     Wrapper,
     Integer,
@@ -75,6 +77,7 @@ impl<'py> Pointer<'py> {
                 }
                 (array.address(), Some(storage))
             }
+            Kind::DeviceArray => return Err(wrong_device(&value.getattr("place")?)),
             Kind::Wrapper => return Pointer::new(&value.getattr(intern!(py, "base"))?),
             Kind::Integer => (value.extract()?, None),
             Kind::Foreign if value.is_none() => (0, Some(0..0)),
@@ -137,6 +140,7 @@ pub fn kind(value: &Bound<PyAny>) -> PyResult<Kind> {
             "paddle.Tensor" => Kind::Paddle { has_devices: paddle_has_devices(value.py()).unwrap_or(true) },
             "numpy.ndarray" => Kind::NumPy,
             "triton.runtime.jit.TensorWrapper" => Kind::Wrapper,
+            "oarlock._gpu.array.DeviceArray" => Kind::DeviceArray,
             "int" => Kind::Integer,
             _ => kind,
         };

@@ -11,7 +11,7 @@ use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyString, PyTuple};
 
 use crate::array::Array;
 use crate::pointer::{Kind, kind};
-use crate::scalar;
+use crate::{placement, scalar};
 
 enum Item {
     Plain(Value<'static>),
@@ -82,7 +82,7 @@ impl<'py> Values<'py> {
                     let class = value.get_type().fully_qualified_name()?;
                     return Err(PyTypeError::new_err(format!("it is a {class}, unlike the first tensor")));
                 }
-                Kind::Torch => self.torch(value)?,
+                kind @ (Kind::Torch | Kind::DeviceArray) => self.torch(value, kind)?,
                 Kind::NumPy => self.numpy(value, role)?,
                 _ => return Err(refused(value)),
             },
@@ -125,17 +125,13 @@ impl<'py> Values<'py> {
         Ok(Item::Tensor { address: 0, device: DeviceId::Cpu, dtype: dtype(value)?, shape, strides })
     }
 
-    fn torch(&mut self, tensor: &Bound<'py, PyAny>) -> PyResult<Item> {
+    /// Or anything that answers the same questions.
+    fn torch(&mut self, tensor: &Bound<'py, PyAny>, kind: Kind) -> PyResult<Item> {
         let py = tensor.py();
-        if !tensor.getattr(intern!(py, "is_cpu"))?.is_truthy()? {
-            return Err(PyValueError::new_err(format!(
-                "it is on {}, but ops run on the CPU",
-                tensor.getattr("device")?
-            )));
-        }
+        let device = placement::device(tensor, kind)?;
         let shape = self.integers(&tensor.getattr(intern!(py, "shape"))?)?;
         let strides = Some(self.integers(&tensor.call_method0(intern!(py, "stride"))?)?);
-        Ok(Item::Tensor { address: address(tensor)?, device: DeviceId::Cpu, dtype: dtype(tensor)?, shape, strides })
+        Ok(Item::Tensor { address: address(tensor)?, device, dtype: dtype(tensor)?, shape, strides })
     }
 
     fn numpy(&mut self, value: &Bound<'py, PyAny>, role: Role) -> PyResult<Item> {

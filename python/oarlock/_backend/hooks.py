@@ -45,6 +45,17 @@ def extend_compiler() -> None:
     compiler.get_cache_manager = lambda key: cache.CheckedManager(stock_manager(key))
 
 
+@functools.cache
+def extend_choice_of_ptxas() -> None:
+    """Triton's own setting holds for the whole process, and so for other threads and the user's own launches."""
+    from .._gpu.ptxas import chosen
+
+    nvidia: Any = importlib.import_module("triton.backends.nvidia.compiler")
+    stock_tool, stock_version = nvidia.get_ptxas, nvidia.get_ptxas_version
+    nvidia.get_ptxas = lambda arch: chosen.get() or stock_tool(arch)
+    nvidia.get_ptxas_version = lambda *arch: ptxas.banner if (ptxas := chosen.get()) else stock_version(*arch)
+
+
 def _extend_autotuner() -> None:
     from triton.runtime import Autotuner, driver
 

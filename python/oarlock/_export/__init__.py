@@ -69,7 +69,7 @@ def build(
     compiler.add_aliased_builds(variants)
 
     objects: dict[str, bytes] = {}
-    used = sorted({kernel for variant in variants for kernel in variant.trace.kernels})
+    used = sorted({kernel for variant in variants for kernel in variant.trace.kernels}) + compiler.add_gpu_copier()
     manifest = {
         "abi": _native.ABI_VERSION,
         "made_by": {"oarlock": importlib.metadata.version("oarlock"), "triton": triton.__version__},

@@ -10,8 +10,10 @@ from typing import Any
 
 from .. import _builds
 from .._builds import Assumptions, Build
+from .._gpu import compiler as gpu
+from .._gpu import strided_copy
 from .._op import Op
-from .._trace.expr import Expr, evaluate, variables
+from .._trace.expr import Expr, evaluate, make, variables
 from .._trace.kernels import Config, KernelSource, Launch
 from .variants import Variant
 
@@ -25,8 +27,11 @@ def expand_targets(targets: Iterable[str]) -> list[str]:
     expanded = []
     for given in [targets] if isinstance(targets, str) else targets:
         target = str(given).strip().lower()
-        if (target != "cpu" and target.removeprefix("cpu:") not in _LEVELS) or target in _LEVELS:
-            raise ValueError(f"unknown target {given!r}; there are cpu, {', '.join(f'cpu:{it}' for it in _LEVELS)}")
+        if target not in ("cpu", *(f"cpu:{level}" for level in _LEVELS)) and not gpu.is_target(target):
+            raise ValueError(
+                f"unknown target {given!r}; there are cpu, {', '.join(f'cpu:{it}' for it in _LEVELS)}, "
+                f"cuda: with a compute capability, as in cuda:80, and {', '.join(gpu.HIP_TARGETS)}"
+            )
         expanded += _X86 if target == "cpu" else [target]
     if not expanded:
         raise ValueError("targets is empty")
@@ -56,6 +61,17 @@ class Compiler:
         configs = (config for variant in variants for launch in _launches(variant) for config in launch.configs)
         aliased = {config.kernel.id for config in configs if self._may_alias(config)}
         self._compile([(kernel, Assumptions(0, 0, False)) for kernel in sorted(aliased)])
+
+    def add_gpu_copier(self) -> list[str]:
+        """Returns the runtime's own kernels that the targets need."""
+        if all(target.startswith("cpu:") for target in self.targets):
+            return []
+        self.kernels[strided_copy.NAME] = strided_copy.KERNEL
+        self._compile([(strided_copy.NAME, Assumptions(0, 0, True))])
+        for (kernel, *_), outcome in self._outcomes.items():
+            if kernel == strided_copy.NAME and isinstance(outcome, Exception):
+                raise outcome
+        return [strided_copy.NAME]
 
     def failure(self, op: Op, variant: Variant) -> Exception | None:
         """Why the variant cannot run on some target, if it cannot. Raises what is wrong with any call."""
@@ -130,8 +146,9 @@ class Compiler:
     def _is_redundant(self, kernel: str, target: str, assumes: Assumptions) -> bool:
         """Code for a CPU ignores alignment, and the highest level adds only instructions for dots and bf16."""
         if not target.startswith("cpu:"):
-            return not assumes.disjoint
-        if assumes.aligned:
+            # Without alignment a GPU's code is not vectorised, whatever is known to be 1.
+            return not assumes.disjoint or (assumes.ones != 0 and assumes.aligned == 0)
+        if assumes.aligned or kernel == strided_copy.NAME:
             return True
         ttir = _builds.cpu_ttir(self.kernels[kernel], 0)
         return (
@@ -145,7 +162,8 @@ def _launches(variant: Variant) -> list[Launch]:
 
 def _specialisations(config: Config, example: dict[Expr, Any]) -> Iterator[Assumptions]:
     """For all that the example has, and for its strides alone, which other calls are likelier to share."""
-    ones = aligned = strides = 0
+    ones = aligned = strides = leading = 0
+    leading_sizes = {it for it in example if it.op == "size" and make("size", it.args[0], it.args[1] + 1) in example}
     for bit, operand in enumerate(config.operands):
         try:
             is_known = operand.value.kind is not float and all(it in example for it in variables(operand.value))
@@ -155,8 +173,11 @@ def _specialisations(config: Config, example: dict[Expr, Any]) -> Iterator[Assum
         ones |= (value == 1) << bit
         aligned |= (value is not None and value % 16 == 0) << bit
         strides |= (operand.value.op == "stride") << bit
+        leading |= (not leading_sizes.isdisjoint(variables(operand.value))) << bit
     ones, aligned = ones & config.mask("may_be_one"), aligned & config.mask("may_be_aligned")
     yield from (Assumptions(ones, aligned, True), Assumptions(ones, 0, True), Assumptions(ones & strides, 0, True))
+    # Another batch size should not cost a GPU the alignment of its pointers and widths.
+    yield Assumptions(ones & ~leading, aligned & ~leading, True) if aligned & ~leading else Assumptions(0, 0, True)
 
 
 def _without_folders(info: str) -> str:

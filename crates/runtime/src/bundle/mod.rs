@@ -185,7 +185,14 @@ impl Source for Contents {
     }
 
     fn build(&self, kernel: &str, device: &dyn Device, facts: Assumptions, _: Watch) -> Result<Build, Error> {
-        let (kernel, runnable) = (&self.manifest.kernels[kernel], device.targets()?);
+        let runnable = device.targets()?;
+        // Only the kernel for strided copies can be missing.
+        let Some(kernel) = self.manifest.kernels.get(kernel) else {
+            let wanted = runnable.join(", ");
+            return Err(Error::NotCovered(format!(
+                "the bundle has no GPU code; export it with one of {wanted} in `targets`"
+            )));
+        };
         let Some(builds) = runnable.iter().find_map(|target| kernel.targets.get(target)) else {
             let present: BTreeSet<&str> = kernel.targets.keys().map(String::as_str).collect();
             return Err(Error::NotCovered(format!(

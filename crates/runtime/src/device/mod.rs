@@ -1,10 +1,12 @@
 //! What a launch plan needs of the device that it runs on.
 
 mod cpu;
+mod gpu;
 
 use std::time::Duration;
 
 use oarlock_abi::{KernelInfo, Level};
+use oarlock_gpu::Vendor;
 
 use crate::{DeviceId, Error, Launch, Tensor};
 
@@ -33,7 +35,7 @@ pub trait Device {
     unsafe fn zero(&self, address: u64, bytes: u64) -> Result<(), Error>;
 
     /// # Safety
-    /// Both tensors must be valid and apart, with the same shape and dtype.
+    /// Both tensors must be valid and apart, with the same shape and dtype. On a GPU they must be row-major.
     unsafe fn copy(&self, to: &Tensor, from: &Tensor) -> Result<(), Error>;
 
     /// Names what tuning results hold for, in any process.
@@ -53,6 +55,11 @@ pub trait Program: Send + Sync {
     /// What the code reads and writes, where its compiler says. Code with none assumes nothing about overlap.
     fn info(&self) -> Option<&KernelInfo>;
 
+    /// Fails with [`Error::NotCovered`] if the device cannot run this many programs.
+    fn check_grid(&self, _grid: [u32; 3]) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// # Safety
     /// As for [`crate::Kernel::launch`]; `stream` is the call's.
     unsafe fn launch(&self, launch: &Launch, stream: u64) -> Result<(), Error>;
@@ -62,12 +69,13 @@ pub trait Program: Send + Sync {
 pub(crate) fn with<T>(
     id: DeviceId,
     level: Level,
-    _stream: u64,
+    stream: u64,
     work: impl FnOnce(&dyn Device) -> Result<T, Error>,
 ) -> Result<T, Error> {
     match id {
         DeviceId::Cpu => work(&cpu::Cpu { level }),
-        _ => Err(Error::NotCovered(format!("the tensors are on {id}, but ops run on the CPU only"))),
+        DeviceId::Cuda(index) => work(&gpu::Gpu::new(id, Vendor::Nvidia, index, stream)?),
+        DeviceId::Hip(index) => work(&gpu::Gpu::new(id, Vendor::Amd, index, stream)?),
     }
 }
 

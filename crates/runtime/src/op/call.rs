@@ -229,7 +229,7 @@ impl Running<'_> {
         let mut launches = variant.launches.iter();
         // SAFETY: every step stays within the call's memory, and a copy has its original's shape.
         unsafe {
-            self.call.staged().try_for_each(|(given, copy, _)| self.device.copy(&copy, given))?;
+            self.call.staged().try_for_each(|(given, copy, _)| self.copy(&copy, given))?;
             for step in &variant.plan.steps {
                 match step {
                     Step::Zero(place) => self.zero(*place)?,
@@ -237,7 +237,7 @@ impl Running<'_> {
                 }
             }
             let mut written = self.call.staged().filter(|&(.., is_written)| is_written);
-            written.try_for_each(|(given, copy, _)| self.device.copy(given, &copy))
+            written.try_for_each(|(given, copy, _)| self.copy(given, &copy))
         }
     }
 

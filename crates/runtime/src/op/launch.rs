@@ -89,11 +89,13 @@ impl<'a> Running<'a> {
             facts.disjoint = false;
             build = find(facts)?;
         }
+        let grid = sizes.map(|size| size as u32);
+        build.program.check_grid(grid)?;
         let mut index = 0..;
         words.retain(|_| build.assumes.ones & bit(index.next().unwrap_or(0)) == 0);
         let storage = |operand: &Operand| pointee(operand).map(|place| call.memory(place).span.clone());
         let storages = if watch == Watch::Nothing { vec![] } else { passed(config, build).map(storage).collect() };
-        Ok(Ready { name: &launch.name, config, build, grid: sizes.map(|size| size as u32), words, storages, traffic })
+        Ok(Ready { name: &launch.name, config, build, grid, words, storages, traffic })
     }
 
     /// One for each operand, and what a build may assume about them.

@@ -2,6 +2,7 @@
 
 mod builds;
 mod call;
+mod copy;
 mod launch;
 mod store;
 mod tuning;
@@ -48,6 +49,8 @@ pub struct Op {
     variants: boxcar::Vec<Variant>,
     last_variant: AtomicUsize,
     shared: Mutex<Shared>,
+    /// Of the kernel that makes strided copies on a GPU.
+    copier: Builds,
     store: Store,
     level: Level,
 }
@@ -96,6 +99,7 @@ impl Op {
             variants: boxcar::Vec::new(),
             last_variant: AtomicUsize::new(0),
             shared: Mutex::default(),
+            copier: Builds::default(),
             store: Store::new(tuning)?,
             level: crate::selected_level()?,
         })

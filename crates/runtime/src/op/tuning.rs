@@ -190,7 +190,7 @@ impl<'a> Saved<'a> {
         let copy = &Tensor { address: self.copy.address, strides: None, ..*original };
         let (to, from) = if back { (original, copy) } else { (copy, original) };
         // SAFETY: the copy has room for the original.
-        if original.is_empty() { Ok(()) } else { unsafe { running.device.copy(to, from) } }
+        if original.is_empty() { Ok(()) } else { unsafe { running.copy(to, from) } }
     }
 }
 
