@@ -93,6 +93,7 @@ def check(case: Case, sides: dict[str, Side]) -> None:
 
 def one_turn(name: str, side: Side) -> tuple[float, float]:
     """The median time, and how many cores were busy."""
+    side()
     samples, cpu = [], time.process_time()
     while sum(samples) < TURN_SECONDS:
         start = time.perf_counter()

@@ -17,7 +17,10 @@ def blocks(page, language):
     return found
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/operators.md", "docs/pytorch.md"])
+GUIDES = ["operators", "paddle", "pytorch", "ops", "porting", "zh/porting", "zh/quickstart"]
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{guide}.md" for guide in GUIDES)])
 def test_python(page, script, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     script("\n".join(blocks(page, "python")), torch="pytorch" in page)

@@ -4,6 +4,8 @@ import calls
 import definitions
 import ml_dtypes
 import numpy as np
+import oarlock
+import triton
 from oarlock import ops
 
 DTYPES = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
@@ -27,6 +29,15 @@ def narrowed(call, dtype):
 
 def draw(name, form, dtype, count, seed=0):
     return [narrowed(getattr(calls, name)(calls.Draw(seed, form, turn)), dtype) for turn in range(count)]
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
+def grouped(sample, data_format):
+    parameters = {"weight": normal(8), "bias": normal(8, seed=1)}
+    return {"sample": sample, **parameters, "num_group": 2, "data_format": data_format, "activation": "silu"}
 
 
 def defined(name, call):
@@ -105,3 +116,19 @@ def check(name, call, *ways, op=None):
     wanted = defined(name, call)
     for way in ways or [from_numpy]:
         assert_matches(name, call, way(op or OPS[name], call), wanted)
+
+
+def host_target():
+    return f"cpu:{triton.runtime.driver.active.get_current_target().arch}"
+
+
+def exported(name, examples, folder):
+    oarlock.export(OPS[name], folder / "op.oar", examples=examples, targets=[host_target()])
+    return oarlock.load(folder / "op.oar", name)
+
+
+def check_bundle(name, form, folder):
+    drawn = draw(name, form, dtype_for(name, form), 8, seed=1)
+    loaded = exported(name, drawn, folder)
+    for call in drawn:
+        check(name, call, op=loaded)

@@ -2,9 +2,7 @@
 
 import harness
 import numpy as np
-import oarlock
 import pytest
-import triton
 from harness import OPS
 
 # Any size, or any dtype, suits these.
@@ -21,16 +19,14 @@ FREE_DTYPES = {"split_concat": ["x"], "triton_split": ["x"]} | {
 
 @pytest.fixture(scope="module", params=["traced", "exported"])
 def op_and_call(request, tmp_path_factory):
-    made, level = {}, triton.runtime.driver.active.get_current_target().arch
+    made = {}
 
     def make(name):
         if name not in made:
             # The call that test_from_a_bundle has compiled.
             call, op = harness.draw(name, 0, harness.dtype_for(name, 0), 1, seed=1)[0], OPS[name]
             if request.param == "exported":
-                path = tmp_path_factory.mktemp("bundle") / "op.oar"
-                oarlock.export(op, path, examples=[call], targets=[f"cpu:{level}"])
-                op = oarlock.load(path, name)
+                op = harness.exported(name, [call], tmp_path_factory.mktemp("bundle"))
             made[name] = op, call
         return made[name]
 

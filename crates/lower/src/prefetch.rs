@@ -108,7 +108,7 @@ impl Emitter {
             if let (Some(&rows), true) = (axes.outer.last(), self.exprs[access.pointer].bits & rounds != 0) {
                 let [first, second] = [0, 1].map(|at| self.count(at));
                 let distance = self.distance(access, &Point::default(), rows, [first, second]);
-                prefetches.push(Prefetch { access, distance, level: 2 as u8, write: false });
+                prefetches.push(Prefetch { access, distance, level: 2, write: false });
                 continue;
             }
             let Some(lead) = tiles_ahead(&self.exprs, access).filter(|_| self.prefetched.insert(access.pointer)) else {

@@ -15,7 +15,7 @@ class FusedGroupNorm(nn.GroupNorm):
     @classmethod
     def of(cls, stock: nn.GroupNorm, activation: str | None) -> "FusedGroupNorm":
         """It shares the parameters and hooks of `stock`."""
-        layer: Any = copy.copy(stock)
+        layer: FusedGroupNorm = copy.copy(stock)
         layer.__class__ = cls
         layer.activation = activation
         return layer
