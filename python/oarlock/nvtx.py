@@ -33,9 +33,15 @@ def mark(msg: str) -> None:
     _native.mark(msg)
 
 
-@contextlib.contextmanager
-def range(msg: str, *args: object, **kwargs: object) -> Generator[None, None, None]:
+def range(msg: str, *args: object, **kwargs: object) -> "contextlib._GeneratorContextManager[None]":
     """A range around a `with` block or a decorated function. Any further arguments go to `msg.format`."""
+    if not isinstance(msg, str):
+        raise TypeError(f'a range needs a name, as in @nvtx.range("load"), not a {type(msg).__name__}')
+    return _range(msg, args, kwargs)
+
+
+@contextlib.contextmanager
+def _range(msg: str, args: tuple[object, ...], kwargs: dict[str, object]) -> Generator[None, None, None]:
     _native.range_push(msg.format(*args, **kwargs) if args or kwargs else msg)
     try:
         yield

@@ -156,3 +156,8 @@ def test_install_supplies_frameworks_that_are_already_imported(monkeypatch):
     nvtx.install()
     assert paddle.cuda.nvtx.range_push("a") is None
     assert (torch.cuda.nvtx.range_push("b"), torch.cuda.nvtx.range_pop(), nvtx.range_pop()) == (1, 1, 0)
+
+
+def test_a_decorator_with_no_name_is_an_error():
+    with pytest.raises(TypeError, match="a range needs a name"):
+        nvtx.range(print)

@@ -175,6 +175,39 @@ def test_a_window_skips_and_then_counts(tmp_path):
     assert record(tmp_path, STEPS, "--window", "inner", "--skip", "9").paths() == ["inner", "after 9"]
 
 
+def test_a_window_counts_nothing_inside_its_own_range_or_in_trials(tmp_path):
+    source = """
+        for step in range(3):
+            with nvtx.range(f"step {step}"), nvtx.range("step part"):
+                pass
+    """
+    trace = record(tmp_path, source, "--window", "step *", "--skip", "1", "--count", "1")
+    assert trace.paths() == ["step 1", "step 1 > step part"]
+    source = f"""
+        sys.path.insert(0, {os.path.dirname(os.path.dirname(__file__))!r})
+        import numpy, operators
+        for step in range(3):
+            operators.count_up(numpy.zeros(1000, "f"))
+            nvtx.range_push(f"after {{step}}"), nvtx.range_pop()
+    """
+    window = "--window", "count_up_kernel", "--skip", "1", "--count", "2"
+    paths = record(tmp_path, source, *window, TRITON_CACHE_DIR=str(tmp_path / "cache")).paths()
+    assert [path for path in paths if path.startswith("after")] == ["after 1"]
+
+
+def test_a_block_leaves_no_child_to_wait_for_and_keeps_its_own_paths(tmp_path):
+    source = """
+        with oarlock.profile():
+            os.environ["PYTHONPATH"] += ":/added"
+            try:
+                os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                print("no child")
+        print(os.environ["PYTHONPATH"])
+    """
+    assert run(*python(tmp_path, source), PYTHONPATH="/before").stdout == "no child\n/before:/added\n"
+
+
 def test_a_window_that_never_opens_says_why(tmp_path):
     assert 'no range matched "step"' in record(tmp_path, STEPS, "--window", "step").table
     assert "occurred 10 times, and 10 were" in record(tmp_path, STEPS, "--window", "inner", "--skip", "10").table

@@ -10,7 +10,7 @@ from collections.abc import Generator
 
 from .. import _native
 from . import frameworks
-from .recording import DEFAULT_MAX_RANGES, SPOOLS, Recording
+from .recording import DEFAULT_MAX_RANGES, SPOOLS, STARTUP, Recording
 
 # This process's own, which may end in any order if threads began them.
 _recordings: list[Recording] = []
@@ -66,6 +66,10 @@ def _end(recording: Recording) -> None:
         os.environ[SPOOLS] = os.environ.get(SPOOLS, "").replace(str(recording.spool), "")
         while _saved and not _recordings:
             name, value = _saved.popitem()
+            if name == "PYTHONPATH":
+                # The block may have added folders of its own.
+                kept = [it for it in os.environ.get(name, "").split(os.pathsep) if it != STARTUP]
+                value = value if value and STARTUP in value else os.pathsep.join(kept) or value
             if value is None:
                 os.environ.pop(name, None)
             else:

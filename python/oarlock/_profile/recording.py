@@ -14,12 +14,14 @@ DEFAULT_MAX_RANGES = 2_000_000
 SPOOLS = "_OARLOCK_SPOOLS"
 
 _PACKAGE = Path(__file__).absolute().parent.parent
+STARTUP = str(_PACKAGE / "_profile" / "startup")
 _LIBRARY = _PACKAGE / "lib" / "liboarlock.so"
 _ALL = 2**63
 _MOST_WINDOW_BYTES = 1024
 
 # If its input ends with no line, the recording's owner has died, and it finishes the recording instead.
-_WATCH = 'trap "" HUP INT TERM; read -r line || exec "$@"'
+# It is a grandchild, so that a program which waits for all its children does not wait for it.
+_WATCH = 'trap "" HUP INT TERM; exec 3<&0; { read -r line <&3 || exec "$@"; } &'
 _RESCUE = "import sys; sys.path[0] = sys.argv[1]; from oarlock._profile.recording import rescue; rescue(*sys.argv[2:])"
 
 
@@ -110,19 +112,24 @@ class Recording:
                 raise OSError(f"cannot write in {beside.parent}: {error.strerror or error}") from None
             rescuer = [sys.executable, "-c", _RESCUE, str(_PACKAGE.parent), name, str(self.output or "")]
             self.watcher = subprocess.Popen(
-                ["/bin/sh", "-c", _WATCH, "oarlock", *rescuer], bufsize=0, stdin=subprocess.PIPE, start_new_session=True
+                ["/bin/sh", "-c", _WATCH, "oarlock", *rescuer],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                # Its end tells that the watcher has ended.
+                stdout=subprocess.PIPE,
+                start_new_session=True,
             )
+            self.watcher.wait()
             undo.pop_all()
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         """What must be set in that environment. A recording that is already under way goes on too."""
         library = environment.get("_OARLOCK_RECORDER", str(_LIBRARY))
-        startup = str(_PACKAGE / "_profile" / "startup")
         return {
             SPOOLS: "\n".join(filter(None, [environment.get(SPOOLS), str(self.spool)])),
             "_OARLOCK_RECORDER": library,
             "NVTX_INJECTION64_PATH": library,
-            "PYTHONPATH": os.pathsep.join(filter(None, [startup, environment.get("PYTHONPATH")])),
+            "PYTHONPATH": os.pathsep.join(filter(None, [STARTUP, environment.get("PYTHONPATH")])),
         }
 
     def finish(self) -> str:
@@ -146,5 +153,3 @@ class Recording:
         """In a forked child, whose copy of the pipe would hide its parent's death from the watcher."""
         if self.watcher.stdin:
             self.watcher.stdin.close()
-        # Not this process's child, which `poll` takes for its end.
-        self.watcher.poll()

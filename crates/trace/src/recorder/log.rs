@@ -11,12 +11,15 @@ use crate::Kind;
 use crate::spool::{MAX_DEPTH, Tag};
 
 /// A thread takes this much of the recording's allowance at a time, so that threads seldom share a write.
+/// It takes less when little is left, since a process that is killed never gives the rest back.
 const ALLOWANCE_STEP: u64 = 32;
 
 struct Frame {
     domain: u32,
     depth: i32,
     fate: Fate,
+    /// Whether ranges inside it are kept from being occurrences of the window's range.
+    hides: bool,
 }
 
 pub struct Log {
@@ -54,8 +57,9 @@ impl Log {
         }
         draft.extra[1] = event.label.get();
         let fate = self.begin(draft);
+        let hides = fate.is_occurrence || event.kind == Kind::Tune as u32 || self.is_hidden();
         let depth = self.stack.iter().rfind(|frame| frame.domain == domain).map_or(0, |frame| frame.depth + 1);
-        self.stack.push(Frame { domain, depth, fate });
+        self.stack.push(Frame { domain, depth, fate, hides });
         depth
     }
 
@@ -104,12 +108,18 @@ impl Log {
     #[inline(always)]
     fn begin(&mut self, draft: Draft) -> Fate {
         // The other kinds are about a kernel, and have only its name here.
-        let occurrence =
-            if draft.kind <= Kind::Kernel as u8 { self.session.begin_occurrence(draft.name) } else { None };
+        let may_count = draft.kind <= Kind::Kernel as u8 && !self.is_hidden();
+        let occurrence = if may_count { self.session.begin_occurrence(draft.name) } else { None };
         if let Some((0, _)) = occurrence {
             self.restart();
         }
-        Fate { is_recorded: self.record(draft), is_counted: occurrence.is_some_and(|(_, is_counted)| is_counted) }
+        let is_counted = occurrence.is_some_and(|(_, is_counted)| is_counted);
+        Fate { is_recorded: self.record(draft), is_occurrence: occurrence.is_some(), is_counted }
+    }
+
+    #[inline(always)]
+    fn is_hidden(&self) -> bool {
+        self.stack.last().is_some_and(|frame| frame.hides)
     }
 
     #[cold]
@@ -142,11 +152,12 @@ impl Log {
     #[inline]
     fn take_allowance(&mut self) -> bool {
         if self.allowance == 0 {
-            let take = |left: u64| (left > 0).then(|| left.saturating_sub(ALLOWANCE_STEP));
+            let step = |left: u64| (left / 64).clamp(1, ALLOWANCE_STEP);
+            let take = |left: u64| left.checked_sub(step(left));
             let Ok(left) = self.session.spool.header().allowance.fetch_update(Relaxed, Relaxed, take) else {
                 return false;
             };
-            self.allowance = left.min(ALLOWANCE_STEP);
+            self.allowance = step(left);
         }
         self.allowance -= 1;
         true

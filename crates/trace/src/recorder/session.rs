@@ -49,6 +49,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[derive(Clone, Copy, Default)]
 pub struct Fate {
     pub is_recorded: bool,
+    pub is_occurrence: bool,
     /// Whether it is one of the occurrences that make up the window.
     pub is_counted: bool,
 }
