@@ -123,6 +123,16 @@ def test_ranges_cover_every_size_in_them(exported):
         assert loaded(np.empty((n, m), "f"), np.empty((n, 2 * m), "f"), k) == branch_number(n, m, k)
 
 
+def test_a_size_in_range_that_breaks_the_op_is_warned_of(exported):
+    @oarlock.op
+    def looks_up(x):
+        return oarlock.zeros({1: 1, 2: 4}[x.shape[0]], "int32")
+
+    with pytest.warns(UserWarning, match=r"looks_up raises KeyError\(3\) at x.shape\[0\] = 3"):
+        loaded = exported(looks_up, (spec(1),), ranges={"x.shape[0]": (1, 3)})
+    assert loaded(np.ones(2, "f")).shape == (4,)
+
+
 def test_an_open_size_covers_all_that_compiles(exported):
     @triton.jit
     def limited(out, BLOCK: tl.constexpr):

@@ -2,6 +2,7 @@
 
 import io
 import os
+import runpy
 import socket
 import subprocess
 import sys
@@ -31,6 +32,54 @@ def test_layouts_dtypes_and_devices():
         multiply_add(x, x.numpy())
     with pytest.raises(TypeError, match=r"argument b of multiply_add: it is a torch.Tensor, unlike the first"):
         multiply_add(x.numpy(), x)
+
+
+def test_an_attribute_takes_no_tensor_whose_gradient_would_be_lost():
+    gain = torch.tensor(2.0, requires_grad=True)
+    for trained in False, True:
+        a, b = tensors(2, 3, requires_grad=trained)
+        with pytest.raises(TypeError, match=r"gain.* cannot be a tensor that needs a gradient"):
+            multiply_add(a, b, gain=gain)
+        torch.testing.assert_close(multiply_add(a, b, gain=gain.detach()), 2 * a * b)
+
+
+def test_pytorchs_habits_are_errors_or_warnings():
+    x = torch.ones(2)
+    with pytest.raises(oarlock.TraceError, match="not by class"):
+        oarlock.op(name="f")(lambda x: x if isinstance(x, torch.Tensor) else None)(x)
+    with pytest.raises(oarlock.TraceError, match=r"allocate with oarlock\.empty"):
+        oarlock.op(name="f")(lambda x: torch.empty(3, dtype=x.dtype))(x)
+    with pytest.warns(UserWarning, match="generator of torch"):
+        oarlock.op(name="f")(lambda x: x[: int(torch.randint(1, 2, ()))])(x)
+    with pytest.raises(ValueError, match=r"no tensor can have the shape \[-1\]"):
+        oarlock.op(name="f")(lambda x: oarlock.empty(x.shape[0] - 3, x.dtype))(x.to("meta"))
+
+
+NAMED = """
+import oarlock, triton, triton.language as tl
+EXTRA = 1
+@triton.jit
+def inner(out): tl.store(out, 3)
+@triton.autotune([triton.Config({})], key=[])
+@triton.jit
+def kernel(out): inner(out)
+def helper(x): return oarlock.empty(x.numel() + EXTRA, "int32")
+@oarlock.op
+def named(x):
+    kernel[(1,)](out := helper(x))
+    return out
+"""
+
+
+def test_the_operators_name_follows_all_of_its_code_and_not_its_place(tmp_path):
+    def name(source):
+        (path := tmp_path / f"{len(list(tmp_path.iterdir()))}.py").write_text(source)
+        return oarlock.torch.custom_op(runpy.run_path(str(path))["named"]).name().rstrip("x")
+
+    edits = [("EXTRA = 1", "EXTRA = 2"), ("+ EXTRA", "* EXTRA"), ("out, 3", "out, 4")]
+    assert len({name(NAMED), *(name(NAMED.replace(*edit)) for edit in edits)}) == 4
+    # Saved programs hold this name.
+    assert name("\n\n" + NAMED) == name(NAMED) == "oarlock::named_7b40c659"
 
 
 def test_opcheck():

@@ -11,7 +11,16 @@ import oarlock
 import pytest
 import triton
 import triton.language as tl
-from operators import accumulate, example_norm, multiply_add, reference_norm, reverse_into, row_sum, row_sum_kernel
+from operators import (
+    accumulate,
+    count_up_kernel,
+    example_norm,
+    multiply_add,
+    reference_norm,
+    reverse_into,
+    row_sum,
+    row_sum_kernel,
+)
 
 rng = np.random.default_rng(0)
 
@@ -224,7 +233,7 @@ def test_dtypes_equal_any_librarys():
     @oarlock.op
     def check(x):
         assert x.dtype == "float16" == str(x.dtype) and x.dtype == np.float16 and x.dtype == tl.float16
-        assert x.dtype in {"float16"} and x.dtype != np.dtype("float32") and isinstance(x.shape[0], int)
+        assert x.dtype in ("float16",) and x.dtype != np.dtype("float32") and isinstance(x.shape[0], int)
         return oarlock.zeros_like(x, np.uint8), oarlock.zeros(x.shape[0] + 1, "bool")
 
     assert [(it.dtype.name, it.tolist()) for it in check(np.ones(1, "f2"))] == [("uint8", [0]), ("bool", [False] * 2)]
@@ -240,6 +249,10 @@ UNTRACEABLE = [
     (lambda x: x[x], "only integers, slices"),
     (lambda x: x.device == "cpu", "all devices"),
     (lambda x: x.zero_(), "mutates"),
+    (lambda x: x.dtype in {np.float32}, "no dict or set could find it"),
+    (lambda x: x if isinstance(x, np.ndarray) else None, "not by class"),
+    (lambda x: x.strides, "bytes in NumPy"),
+    (lambda x: count_up_kernel.best_config, "only when the op runs"),
     (lambda x: row_sum_kernel[(1,)](x, OUTSIDE, 4, 4), "argument sums of row_sum_kernel is a tensor from outside"),
     (lambda x: row_sum_kernel[(1,)](x, oarlock.empty_like(x), 4, x), "cannot be a tl.constexpr"),
 ]
@@ -309,5 +322,84 @@ def test_tracing_leaves_other_threads_launches_alone():
     assert sums == 4
 
 
-def test_ops_pickle_by_name():
-    assert pickle.loads(pickle.dumps(row_sum)) is row_sum
+@oarlock.op(name="other")
+def renamed(x): ...
+
+
+def test_ops_pickle_as_their_functions_would():
+    assert [pickle.loads(pickle.dumps(op)) for op in (row_sum, renamed)] == [row_sum, renamed]
+
+
+def test_views_take_the_keywords_of_both_frameworks():
+    @oarlock.op
+    def views(x):
+        ours = x.flatten(start_dim=1, end_dim=2).t().unsqueeze(dim=0).squeeze(dim=0)
+        return ours, x.flatten(start_axis=0, stop_axis=1).unsqueeze(axis=-1), x[: x.size(dim=0) - 1]
+
+    assert [it.shape for it in views(np.ones((2, 3, 4)))] == [(12, 2), (6, 4, 1), (1, 3, 4)]
+
+
+def test_an_inner_ops_results_are_its_own_and_row_major():
+    same, turned = oarlock.op(name="same")(lambda x: x), oarlock.op(name="turned")(lambda x: x.clone().T)
+
+    @oarlock.op
+    def outer(x):
+        mine, sums = x.clone(), oarlock.empty(x.shape[1], x.dtype)
+        same(mine).zero_()
+        row_sum_kernel[(x.shape[1],)](turned(x), sums, x.shape[0], 4)
+        return mine, sums
+
+    x = np.arange(6, dtype="f").reshape(2, 3)
+    assert [it.tolist() for it in outer(x)] == [x.tolist(), [3, 5, 7]]
+
+
+def test_a_plan_leaves_out_a_launch_with_nothing_to_write(monkeypatch):
+    @oarlock.op
+    def fixed_grid(x):
+        out = oarlock.empty_like(x)
+        put_any[(1,)](out, 7)
+        return out
+
+    monkeypatch.setenv("OARLOCK_CHECK", "1")
+    assert [fixed_grid(np.ones(size, "f")).tolist() for size in (1, 0)] == [[7], []]
+
+
+def test_one_copied_tensor_cannot_be_written_under_two_names():
+    @oarlock.op(mutates=["a", "b"])
+    def both(a, b):
+        put_any[(1,)](a, 1)
+        put_any[(1,)](b[1:], 2)
+
+    x = np.zeros(4, "f")
+    both(x, x)
+    with pytest.raises(ValueError, match="a and b are one tensor, so it must be row-major"):
+        both(x[::2], x[::2])
+    assert x.tolist() == [1, 2, 0, 0]
+
+
+def test_formatted_sizes_follow_the_call():
+    @triton.jit
+    def put_if_named(out, NAME: tl.constexpr):
+        tl.store(out, 1 if NAME == "02" else 0)
+
+    @oarlock.op
+    def named(x):
+        oarlock.require(len(x.shape) == 1 and x.shape[0] < 5, f"{x.shape[0]:3d} is too many")
+        put_if_named[(1,)](out := oarlock.empty((), "int32"), f"{x.shape[0]:02d}")
+        return out
+
+    assert [named(np.ones(size)) for size in (2, 3)] == [1, 0]
+    with pytest.raises(ValueError, match="9 is too many"):
+        named(np.ones(9))
+
+
+@pytest.mark.parametrize("draw", [random.random, np.random.rand])
+def test_a_random_draw_is_warned_of(draw):
+    with pytest.warns(UserWarning, match="compute drew from the generator of"):
+        computing(lambda a, b, c: draw())(1, 1)
+
+
+def test_endless_variants_are_warned_of():
+    compute = computing(lambda a, b, c: int(a))
+    with pytest.warns(UserWarning, match="compute has been traced 200 times"):
+        assert all(compute(a, 1) == a for a in range(200))

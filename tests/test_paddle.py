@@ -279,6 +279,45 @@ def test_no_grad_records_nothing():
         assert ops.scale(x).stop_gradient
 
 
+def test_no_grad_stops_a_gradient_inside_a_graph(mode):
+    def run(x):
+        with paddle.no_grad():
+            frozen = ops.scale(x, gain=2)
+        return frozen * x
+
+    mode(run)(x := random(3, trained=True)).sum().backward()
+    assert_close(x.grad, 2 * x.detach())
+
+
+def test_an_integer_tensor_does_not_cost_later_calls_their_gradients():
+    counts = paddle.ones([3], "int32")
+    counts.stop_gradient = False
+    ops.scale(counts, gain=5.0)
+    ops.scale(x := random(3, trained=True), gain=5.0).sum().backward()
+    assert x.grad.tolist() == [5] * 3
+
+
+def test_a_write_that_a_graphs_branch_would_lose_is_an_error():
+    def outer(total):
+        if total.sum() > 0:
+            ops.increase(total)
+        return total * 1
+
+    def inner(total):
+        if total.sum() > 0:
+            total = ops.increase(total * 1)
+        return total * 1
+
+    with pytest.raises(RuntimeError, match="increase writes to total inside an `if` or a loop"):
+        MODES["graph"](outer)(paddle.ones([2]))
+    assert MODES["graph"](inner)(paddle.ones([2])).tolist() == [2, 2]
+
+
+def test_a_random_draw_is_warned_of():
+    with pytest.warns(UserWarning, match="generator of paddle"):
+        oarlock.op(name="f")(lambda x: x[: paddle.randint(1, 2).item()])(random(2))
+
+
 def test_a_backward_op_may_be_attached_late_and_must_fit():
     @oarlock.op
     def my_grad_op(x):

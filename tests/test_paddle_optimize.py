@@ -82,8 +82,24 @@ def test_quantized_layers_keep_the_state_dict_of_linear_ones(tmp_path):
     assert_close(predictor(tmp_path / "model").run([x])[0], stock(x))
 
 
+def test_a_quantized_layer_can_be_set_cast_and_moved():
+    stock, model, x = linears(), linears(), paddle.randn([2, 24])
+    oarlock.paddle.optimize(model, quantize=True)
+    for index, setter in (0, "set_value"), (2, "copy_"), (3, "set_value"):
+        getattr(model[index].weight, setter)(stock[index].weight)
+        if stock[index].bias is not None:
+            model[index].bias.set_value(stock[index].bias)
+    assert_close(model.to(device="cpu")(x), stock(x), 0.03)
+    for cast in (lambda it: it.to(dtype="bfloat16"), lambda it: it.bfloat16()):
+        half = cast(copy.deepcopy(model))
+        assert {value.dtype for value in half.state_dict().values()} == {paddle.bfloat16}
+        assert_close(half[2:](model[:2](x).astype("bfloat16")).astype("float32"), stock(x), 0.05)
+
+
 def test_what_cannot_be_optimized_is_refused():
     with pytest.raises(ValueError, match="Sequential"):
         oarlock.paddle.optimize(nn.GroupNorm(2, 4))
     with pytest.raises(TypeError, match="not function"):
         oarlock.paddle.optimize(linears)
+    with pytest.raises(TypeError, match="quantize must be True, False or a function"):
+        oarlock.paddle.optimize(linears(), quantize=["0"])

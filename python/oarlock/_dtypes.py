@@ -38,7 +38,7 @@ class DType(str):
 
     @property
     def itemsize(self) -> int:
-        return _TYPES[self][1]
+        return _TYPES[str(self)][1]
 
     @property
     def is_floating_point(self) -> bool:
@@ -46,7 +46,7 @@ class DType(str):
 
     @property
     def triton_name(self) -> str:
-        return _TYPES[self][0]
+        return _TYPES[str(self)][0]
 
 
 def _name(dtype: Any) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from ._signature import Parameter, Spec
 from ._trace.kernels import KernelSource
 from ._trace.plan import plan_of
 from ._trace.run import Function
+
+_MANY_VARIANTS = 200
 
 
 def tuning_file(name: str) -> Path | None:
@@ -35,11 +38,19 @@ class Jit:
         self._function = Function(name, parameters, function)
         self._kernels: dict[str, KernelSource] = {strided_copy.NAME: strided_copy.KERNEL}
         self._results_vary: dict[str, bool] = {}
+        self._variants = 0
 
     def trace(self, arguments: list[Any]) -> str:
         with _native.Span("compile", f"the plan of {self._function.name}"):
             trace = first_variant(self._function, arguments)
         self._kernels |= trace.kernels
+        self._variants += 1
+        if self._variants == _MANY_VARIANTS:
+            warnings.warn(
+                f"{self._function.name} has been traced {_MANY_VARIANTS} times, and each variant slows its calls; "
+                "it may give a changing number to int(), float(), len(), math or a tl.constexpr",
+                stacklevel=2,
+            )
         return json.dumps(plan_of(trace))
 
     def results_vary(self, arguments: list[Any]) -> bool:

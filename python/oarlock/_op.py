@@ -61,7 +61,8 @@ class Op:
             setattr(self, field, getattr(function, field, None))
         self.__signature__ = inspect.signature(function or self._bind)
         self.name = self.__name__ = self.__qualname__ = name
-        self.parameters = parameters
+        self._pickled_name: str = getattr(function, "__qualname__", name)
+        self._parameters = parameters
         self._function = function
         self._tensors = tuple(index for index, parameter in enumerate(parameters) if parameter.kind == "tensor")
         self._mutated = tuple(index for index in self._tensors if parameters[index].mutated)
@@ -90,7 +91,7 @@ class Op:
         """Pickled by name as a function is, or by its file."""
         from ._load import load
 
-        return self.name if self._function else (load, (self._path, self.name))
+        return self._pickled_name if self._function else (load, (self._path, self.name))
 
     def __deepcopy__(self, memo: object) -> "Op":
         return self
@@ -100,12 +101,12 @@ class Op:
         backward = function if isinstance(function, Op) else op(function)
         if self._mutated or backward._mutated:
             raise TypeError(f"{self.name} cannot have a backward op, since one of the two writes in place")
-        self._backward_sources = [self._source_of(backward, parameter) for parameter in backward.parameters]
+        self._backward_sources = [self._source_of(backward, parameter) for parameter in backward._parameters]
         self._backward = backward
         return backward
 
     def _source_of(self, backward: "Op", wanted: Parameter) -> tuple[str, int]:
-        for index, parameter in enumerate(self.parameters):
+        for index, parameter in enumerate(self._parameters):
             if parameter.name == wanted.name and parameter.kind != wanted.kind:
                 raise TypeError(
                     f"{backward.name}: annotate {wanted.name} as {parameter.annotation}, like {self.name}'s"
@@ -127,13 +128,13 @@ class Op:
             if any(f"{ancestor.__module__}.".startswith(f"{package}.") for ancestor in kind.__mro__):
                 found: Caller = importlib.import_module(module).call
                 return _callers.setdefault(kind, found)
-        name = self.parameters[index].name
+        name = self._parameters[index].name
         advice = f"; if it is an attribute, annotate it, as in `{name}: {kind.__name__}`"
         advice *= kind in (bool, int, float, str)
         raise TypeError(f"{self.name}: {name} must be a NumPy, PyTorch or Paddle tensor, not {kind.__name__}{advice}")
 
     def _signature_json(self) -> dict[str, Any]:
-        return {"name": self.name, "parameters": [parameter.to_json() for parameter in self.parameters]}
+        return {"name": self.name, "parameters": [parameter.to_json() for parameter in self._parameters]}
 
     @functools.cached_property
     def _native(self) -> "_native.Op":
@@ -141,7 +142,7 @@ class Op:
         from ._jit import Jit, tuning_file
 
         assert self._function
-        jit = Jit(self.name, self.parameters, self._function)
+        jit = Jit(self.name, self._parameters, self._function)
         return _native.Op.traced(json.dumps(self._signature_json()), jit, tuning_file(self.name))
 
     def _infer(self, arguments: tuple[Any, ...]) -> list[Any]:

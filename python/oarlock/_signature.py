@@ -44,6 +44,8 @@ class Parameter:
         """An attribute as the type that a trace takes."""
         if value is None and self.optional:
             return None
+        if getattr(value, "requires_grad", False):
+            raise TypeError(f"{self.name} is an attribute, so it cannot be a tensor that needs a gradient")
         try:
             if self.kind == "ints":
                 return [operator.index(item) for item in value]

@@ -74,6 +74,9 @@ impl<'py> Values<'py> {
     pub fn push(&mut self, value: &Bound<'py, PyAny>, role: Role) -> PyResult<()> {
         let item = match self.plain(value)? {
             Some(item) => item,
+            None if role == Role::Attribute && needs_gradient(value)? => {
+                return Err(PyTypeError::new_err("it is an attribute, so it cannot be a tensor that needs a gradient"));
+            }
             // NumPy's scalars, and Paddle's counts.
             None if role == Role::Attribute => self.plain(&scalar::number(value)?)?.ok_or_else(|| refused(value))?,
             None if role == Role::Shape => self.shape(value)?,
@@ -166,6 +169,10 @@ pub fn address(tensor: &Bound<PyAny>) -> PyResult<u64> {
         Kind::NumPy => Ok(Array::new(tensor)?.address()),
         _ => tensor.call_method0(intern!(tensor.py(), "data_ptr"))?.extract(),
     }
+}
+
+fn needs_gradient(value: &Bound<PyAny>) -> PyResult<bool> {
+    value.getattr_opt(intern!(value.py(), "requires_grad"))?.map_or(Ok(false), |flag| flag.is_truthy())
 }
 
 fn refused(value: &Bound<PyAny>) -> PyErr {

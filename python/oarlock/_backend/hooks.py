@@ -8,6 +8,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .. import TraceError
+
 
 @functools.cache
 def extend_compiler() -> None:
@@ -111,7 +113,15 @@ def diverted_launches(recorder: Callable[[], Callable[..., None] | None]) -> Ite
 
         return run
 
+    def read_best_config(tuner: Any) -> Any:
+        if recorder():
+            raise TraceError("best_config cannot be traced, since the runtime chooses a config only when the op runs")
+        if "best_config" not in vars(tuner):
+            raise AttributeError("best_config")
+        return vars(tuner)["best_config"]
+
     with _diversion_lock:
+        Autotuner.best_config = property(read_best_config, lambda tuner, config: vars(tuner).update(best_config=config))
         stock = _diversions[0] if _diversions else {kind: kind.run for kind in (JITFunction, Autotuner, Heuristics)}
         _diversions.append(stock)
         for kind, stock_run in stock.items():
@@ -121,5 +131,7 @@ def diverted_launches(recorder: Callable[[], Callable[..., None] | None]) -> Ite
     finally:
         with _diversion_lock:
             _diversions.pop()
-            for kind, stock_run in () if _diversions else stock.items():
-                kind.run = stock_run
+            if not _diversions:
+                del Autotuner.best_config
+                for kind, stock_run in stock.items():
+                    kind.run = stock_run

@@ -85,7 +85,7 @@ class Compiler:
                     return errors[0]
             for config in launch.configs:
                 for place in self._places(config, "written"):
-                    if place.kind == "argument" and not (parameter := op.parameters[place.number]).mutated:
+                    if place.kind == "argument" and not (parameter := op._parameters[place.number]).mutated:
                         raise ValueError(
                             f"{launch.origin}: {launch.name} writes to {parameter.name}; "
                             f'say so with mutates=["{parameter.name}"]'

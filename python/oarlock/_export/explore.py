@@ -58,6 +58,8 @@ class Explorer:
                 self.start[variable] = min(max(_FIRST_GUESS, low), high)
         # The variables of conditions whose gaps were neither filled nor ruled out.
         self.doubts: set[Expr] = set()
+        # The traces that ended in an exception which does not look like a refusal of the arguments.
+        self.crashes: list[Trace] = []
         # By the path to it and its expression, the ranges that a condition has been seen in.
         self._seen: dict[tuple[tuple[Bound, ...], Expr], list[Interval]] = collections.defaultdict(list)
         self._pending: collections.deque[tuple[Trace, int]] = collections.deque()
@@ -81,6 +83,8 @@ class Explorer:
                 if trace.error is None:
                     accepted = True
                     yield trace
+                elif not isinstance(trace.error, AssertionError | ValueError | TypeError | NotImplementedError):
+                    self.crashes.append(trace)
         if first.error and not accepted:
             raise first.error
         for trace, index in self._pending:

@@ -34,7 +34,7 @@ class Collector:
         if op._function is None:
             raise TypeError(f"{op.name} was loaded from a bundle; export the op that it was made from")
         self.op, self.ranges, self.max_variants = op, ranges, max_variants
-        self.function = Function(op.name, op.parameters, op._function)
+        self.function = Function(op.name, op._parameters, op._function)
         self.variants: list[Variant] = []
         # Those with no unknown size, to tune ahead on.
         self.examples: list[list[Any]] = []
@@ -62,7 +62,7 @@ class Collector:
         items = list(example) if isinstance(example, tuple | list) else [example]
         keywords = items.pop() if items and isinstance(items[-1], Mapping) else {}
         arguments = []
-        for parameter, value in zip(self.op.parameters, self.op._bind(*items, **keywords), strict=True):
+        for parameter, value in zip(self.op._parameters, self.op._bind(*items, **keywords), strict=True):
             if parameter.kind != "tensor":
                 arguments.append(parameter.convert(value))
             elif hasattr(value, "shape") and hasattr(value, "dtype"):
@@ -75,7 +75,7 @@ class Collector:
         return arguments
 
     def _box(self, arguments: list[Any]) -> Box:
-        box, names = {}, [parameter.name for parameter in self.op.parameters]
+        box, names = {}, [parameter.name for parameter in self.op._parameters]
         for variable in self.function.variables(arguments):
             if variable.op not in VARIABLES or variable.op == "stride":
                 continue
@@ -107,6 +107,9 @@ class Collector:
         if names := ", ".join(sorted(map(explorer.name, explorer.doubts))):
             problem = f"{self.op.name}: the search for variants may have missed some values of {names}"
             warnings.warn(f"{problem}; add an example for any call that the bundle refuses", stacklevel=6)
+        if crash := next(filter(explorer.is_named, explorer.crashes), None):
+            where = ", ".join(f"{explorer.name(it)} = {crash.values[it]}" for it in explorer.named)
+            warnings.warn(f"{self.op.name} raises {crash.error!r} at {where}, so the bundle lacks that", stacklevel=6)
         self._explorers.append((explorer, traces))
         for trace in explorer.empty_variants(traces[0]):
             alike = [variant.trace for variant in self.variants if variant.trace.accepts == trace.accepts]

@@ -1,5 +1,6 @@
 """Finds the user's line for what went wrong in a trace."""
 
+import re
 import traceback
 from collections.abc import Iterable
 from types import FrameType
@@ -9,6 +10,8 @@ from .numbers import plain_text
 
 _FRAMEWORKS = ("numpy.", "paddle.", "torch.")
 _LIBRARIES = ("oarlock._", "triton.", *_FRAMEWORKS)
+# As native functions name what they were given.
+_STAND_INS = re.compile(r"\b(TracedTensor|_DType|_Device)\b(?!\.)")
 
 
 def _is_in(frame: FrameType, packages: tuple[str, ...]) -> bool:
@@ -24,7 +27,7 @@ def explain(error: Exception) -> Exception:
     """The op's own exceptions pass through. One that comes of tracing it becomes a `TraceError`."""
     error.args = tuple(plain_text(item) if isinstance(item, str) else item for item in error.args)
     frames = list(traceback.walk_tb(error.__traceback__))[::-1]
-    if any(_is_in(frame, _FRAMEWORKS) for frame, _ in frames) or "TracedTensor" in str(error):
+    if any(_is_in(frame, _FRAMEWORKS) for frame, _ in frames) or _STAND_INS.search(str(error)):
         problem = (
             "a framework's function cannot be traced; allocate with oarlock.empty, zeros, empty_like or zeros_like, "
             "and compute in a kernel"

@@ -34,6 +34,6 @@ def copy(to: TracedTensor, source: TracedTensor | None) -> TracedTensor:
     def wide(numbers: Any) -> tuple[Wide, ...]:
         return tuple(map(Wide, numbers or [1]))
 
-    layout = wide(to.shape), wide(to.strides), wide((to if source is None else source).strides)
+    layout = wide(to.shape), wide(to.steps), wide((to if source is None else source).steps)
     copy_elements[(triton.cdiv(to.numel(), _BLOCK),)](to, source, Wide(to.numel()), *layout, len(layout[0]), _BLOCK)
     return to

@@ -15,7 +15,7 @@ from .. import TraceError
 from .._backend.options import Options
 from .._dtypes import DType, dtype_of
 from .expr import INT64, Expr
-from .numbers import Number, as_float, expr_of, pin, plain, split_text, truth, value_of
+from .numbers import Number, as_float, expr_of, pin, plain, plain_text, split_text, truth, value_of
 from .state import Condition, Place, Role, current
 from .tensor import TracedTensor
 
@@ -127,7 +127,9 @@ def constexpr(value: Any) -> Any:
     if isinstance(value, DType):
         return tl.str_to_ty(value.triton_name, None)
     if isinstance(value, str):
-        return "".join(str(constexpr(it)) if type(it) is Number else it for it in split_text(value, current()))
+        for number, _ in split_text(value, current())[1::2]:
+            pin(number, Role.CONSTEXPR)
+        return plain_text(value)
     if isinstance(value, TracedTensor):
         raise TraceError("a tensor cannot be a tl.constexpr")
     if isinstance(value, tuple | list):

@@ -13,14 +13,22 @@ def call(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
     if op._function is None:
         raise TraceError(f"{op.name} was loaded from a bundle, so it cannot be traced into another op")
     passed = list(arguments)
-    for index, (parameter, value) in enumerate(zip(op.parameters, arguments, strict=True)):
+    for index, (parameter, value) in enumerate(zip(op._parameters, arguments, strict=True)):
         if isinstance(value, TracedTensor) and not parameter.strided:
             passed[index] = value.contiguous()
         elif parameter.kind == "float" and (type(value) is Number or isinstance(value, int)):
             passed[index] = as_float(value)
         elif parameter.kind == "ints" and value is not None:
             passed[index] = Shape(value)
-    results = Function(op.name, op.parameters, op._function).call(passed)
+    results = Function(op.name, op._parameters, op._function).call(passed)
+    written = [passed[index] for index in op._mutated]
+    # As from a call of its own, each other result is row-major and shares no memory.
+    taken = [value.place for value in passed if isinstance(value, TracedTensor)]
+    for index, result in enumerate(results):
+        if result is not None and not any(result is tensor for tensor in written):
+            if result.place in taken or not result.is_row_major:
+                results[index] = result.clone()
+            taken.append(result.place)
     for index in op._mutated:
         given, used = arguments[index], passed[index]
         if given is not None and used.place != given.place:

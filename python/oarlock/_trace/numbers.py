@@ -26,12 +26,12 @@ def _operator(op: str, reflected: bool = False) -> Callable[["Number", Any], Any
 
 
 class Number:
-    __slots__ = ("expr", "trace", "value")
+    __slots__ = ("expr", "sample", "trace")
     # NumPy's scalars then leave their operators to ours.
     __array_priority__ = 100
 
-    def __init__(self, expr: Expr, value: Any, trace: Trace) -> None:
-        self.expr, self.value, self.trace = expr, value, trace
+    def __init__(self, expr: Expr, sample: Any, trace: Trace) -> None:
+        self.expr, self.sample, self.trace = expr, sample, trace
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -112,7 +112,7 @@ class Number:
         return self
 
     def __format__(self, spec: str) -> str:
-        text = format(self.value, spec)
+        text = format(self.sample, spec)
         if self.trace is not active.get():
             return text
         self.trace.formatted.append(self)
@@ -126,7 +126,7 @@ class Number:
 def plain(number: Any) -> Any:
     """A number that a cache kept from an earlier trace is a constant in this one, as it would be in plain Python."""
     if type(number) is Number:
-        return number if number.trace is active.get() else number.value
+        return number if number.trace is active.get() else number.sample
     if isinstance(number, bool):
         return number
     return int(number) if isinstance(number, numbers.Integral) else float(number)
@@ -139,7 +139,7 @@ def expr_of(number: Any) -> Expr:
 
 def value_of(number: Any) -> Any:
     """Its value in this run, with no guard."""
-    return number.value if type(number) is Number else number
+    return number.sample if type(number) is Number else number
 
 
 def node(op: str, *operands: Any) -> Any:
@@ -188,28 +188,28 @@ def pin(number: Any, role: Role = Role.BRANCH) -> Any:
     if type(number) is not Number or number.trace is not active.get():
         return value_of(number)
     if number.expr.kind is not float:
-        number.trace.assume(Condition(number.expr, int(number.value), int(number.value), role))
+        number.trace.assume(Condition(number.expr, int(number.sample), int(number.sample), role))
     elif number.expr.op == "to_float":
         pin(
             Number(number.expr.args[0], exprs.evaluate(number.expr.args[0], dict(number.trace.values)), number.trace),
             role,
         )
-    elif math.isnan(number.value):
+    elif math.isnan(number.sample):
         pin(number == number, role)
     else:
-        pin(number == number.value, role)
-    return number.value
+        pin(number == number.sample, role)
+    return number.sample
 
 
 def split_text(text: str, trace: Trace) -> list[Any]:
-    """The pieces of a text, with the symbolic numbers that it was made from between them."""
+    """The pieces of a text. Every second one is a symbolic number that it was made from, and how that is shown."""
     pieces: list[Any] = []
     parts = _TAG.split(text)
     for before, shown, tag in zip(parts[::3], parts[1::3], parts[2::3], strict=False):
         index = int("".join(chr(ord(digit) - _TAG_SHIFT) for digit in tag))
         if index >= len(trace.formatted):
             raise TraceError(f"the text {plain_text(text)!r} holds a size from another call")
-        pieces += [before, trace.formatted[index] if shown == str(trace.formatted[index].value) else shown]
+        pieces += [before, (trace.formatted[index], shown)]
     return [*pieces, parts[-1]]
 
 

@@ -13,6 +13,7 @@ from .._signature import Parameter
 from . import blame, launches
 from .expr import Expr, make
 from .numbers import Number, expr_of
+from .randomness import warning_of_draws
 from .state import Place, Trace, active
 from .tensor import Shape, TracedTensor, row_major
 
@@ -50,7 +51,7 @@ class Function:
             symbols = [
                 _symbol(trace, index, *pair) for index, pair in enumerate(zip(self.parameters, arguments, strict=True))
             ]
-            with diverted_launches(lambda: launches.record if active.get() else None):
+            with diverted_launches(lambda: launches.record if active.get() else None), warning_of_draws(self.name):
                 _record_results(trace, symbols, self.call(symbols))
         except Exception as error:
             trace.error = blame.explain(error)

@@ -4,13 +4,16 @@ import dataclasses
 import functools
 import math
 import operator
-from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn, TypeVar
 
 from .. import TraceError
 from .._dtypes import DType, dtype_of
 from .numbers import Number, expr_of, negate, node, plain, plain_text, split_text, truth, value_of
 from .state import Buffer, Condition, Place, Role, Trace, current
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 _MAX_RANK = 12
 _NO_DATA = "a tensor has no data while its op is traced; compute with it in a kernel"
@@ -44,6 +47,15 @@ class Shape(tuple[Any, ...]):
         return math.prod(self)
 
 
+def _takes(**paddles: str) -> Callable[[_Method], _Method]:
+    """Lets a method take PyTorch's keywords as well as Paddle's."""
+
+    def decorate(method: Any) -> Any:
+        return lambda *args, **kwargs: method(*args, **{paddles.get(key, key): kwargs[key] for key in kwargs})
+
+    return decorate
+
+
 class _MissingAttribute(TraceError, AttributeError):
     pass
 
@@ -57,13 +69,21 @@ class _Device:
     __eq__ = __getattr__ = __hash__ = __str__ = _refuse
 
 
+class _DType(DType):
+    def __hash__(self) -> NoReturn:
+        raise TraceError(
+            "a dtype equals every library's of its name, so no dict or set could find it; "
+            "compare it with == or `in (...)`, or look up str(dtype)"
+        )
+
+
 @dataclasses.dataclass(eq=False, repr=False)
 class TracedTensor:
     trace: Trace
     place: Place
     dtype: DType
     shape: Shape
-    strides: Shape
+    steps: Shape
     # In elements.
     offset: Any = 0
     # Known without a guard.
@@ -75,11 +95,23 @@ class TracedTensor:
     device = _Device()
 
     def __post_init__(self) -> None:
+        self.dtype = _DType(self.dtype)
         if len(self.shape) > _MAX_RANK:
             raise TraceError(f"a tensor may have {_MAX_RANK} axes, not {len(self.shape)}")
 
     def __repr__(self) -> str:
         return f"<a {self.dtype} tensor of shape {self.shape}>"
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` asks for this before it says no, which would quietly take the branch for a missing tensor."""
+        if {"Tensor", "ndarray"} & {*sys._getframe(1).f_code.co_names}:
+            raise TraceError("an op is traced once for all frameworks, so test a tensor with `is None`, not by class")
+        return TracedTensor
+
+    @property
+    def strides(self) -> NoReturn:
+        raise TraceError("`strides` counts bytes in NumPy and elements in Paddle; stride() always counts elements")
 
     @property
     def ndim(self) -> int:
@@ -92,11 +124,11 @@ class TracedTensor:
     def dim(self) -> int:
         return self.ndim
 
-    def size(self, axis: int | None = None) -> Any:
-        return self.shape if axis is None else self.shape[axis]
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
 
-    def stride(self, axis: int | None = None) -> Any:
-        return self.strides if axis is None else self.strides[axis]
+    def stride(self, dim: int | None = None) -> Any:
+        return self.steps if dim is None else self.steps[dim]
 
     def numel(self) -> Any:
         return self.shape.numel()
@@ -107,7 +139,7 @@ class TracedTensor:
     def is_contiguous(self) -> Any:
         if self.is_row_major:
             return True
-        axes = zip(self.shape, self.strides, row_major(self.shape), strict=True)
+        axes = zip(self.shape, self.steps, row_major(self.shape), strict=True)
         return functools.reduce(operator.and_, ((size == 1) | (step == wanted) for size, step, wanted in axes), True)
 
     def contiguous(self) -> "TracedTensor":
@@ -131,7 +163,7 @@ class TracedTensor:
         return self
 
     def _view(self, shape: Iterable[Any], strides: Iterable[Any], is_row_major: bool, is_whole: bool) -> "TracedTensor":
-        layout = {"shape": Shape(shape), "strides": Shape(strides), "is_row_major": is_row_major, "is_whole": is_whole}
+        layout = {"shape": Shape(shape), "steps": Shape(strides), "is_row_major": is_row_major, "is_whole": is_whole}
         return dataclasses.replace(self, **layout)  # type: ignore[arg-type]
 
     def reshape(self, *shape: Any) -> "TracedTensor":
@@ -148,20 +180,23 @@ class TracedTensor:
         require(self.is_contiguous(), "view() needs a row-major tensor; reshape() would copy it")
         return self._view(self.shape, row_major(self.shape), True, self.is_whole).reshape(*shape)
 
-    def flatten(self, start: int = 0, end: int = -1) -> "TracedTensor":
-        first, last = (range(max(self.ndim, 1))[axis] for axis in (start, end))
+    @_takes(start_dim="start_axis", end_dim="stop_axis")
+    def flatten(self, start_axis: int = 0, stop_axis: int = -1) -> "TracedTensor":
+        first, last = (range(max(self.ndim, 1))[axis] for axis in (start_axis, stop_axis))
         sizes = (*self.shape[:first], self.shape[first : last + 1].numel(), *self.shape[last + 1 :])
         source = self.contiguous()
         return source._view(sizes, row_major(sizes), True, source.is_whole)
 
+    @_takes(dim="axis")
     def unsqueeze(self, axis: int) -> "TracedTensor":
         return self[(slice(None),) * range(self.ndim + 1)[axis] + (None,)]
 
+    @_takes(dim="axis")
     def squeeze(self, axis: int | None = None) -> "TracedTensor":
         chosen = range(self.ndim) if axis is None else [range(self.ndim)[axis]]
         kept = [index for index in range(self.ndim) if not (index in chosen and self.shape[index] == 1)]
         return self._view(
-            (self.shape[i] for i in kept), (self.strides[i] for i in kept), self.is_row_major, self.is_whole
+            (self.shape[i] for i in kept), (self.steps[i] for i in kept), self.is_row_major, self.is_whole
         )
 
     def permute(self, *order: Any) -> "TracedTensor":
@@ -170,7 +205,7 @@ class TracedTensor:
             raise TraceError(f"{axes} is no order of {self.ndim} axes")
         if axes == sorted(axes):
             return self
-        return self._view((self.shape[axis] for axis in axes), (self.strides[axis] for axis in axes), False, False)
+        return self._view((self.shape[axis] for axis in axes), (self.steps[axis] for axis in axes), False, False)
 
     def transpose(self, *axes: Any) -> "TracedTensor":
         """Swaps two axes as PyTorch does, or takes a list of all as Paddle does."""
@@ -180,9 +215,10 @@ class TracedTensor:
         order[axes[0]], order[axes[1]] = order[axes[1]], order[axes[0]]
         return self.permute(order)
 
-    @property
-    def T(self) -> "TracedTensor":
+    def t(self) -> "TracedTensor":
         return self.transpose()
+
+    T = property(t)
 
     def __getitem__(self, index: Any) -> "TracedTensor":
         items = list(index) if isinstance(index, tuple) else [index]
@@ -191,7 +227,7 @@ class TracedTensor:
             raise IndexError(f"too many indices for a tensor of {self.ndim} axes")
         gap = next((at for at, item in enumerate(items) if item is ...), len(items))
         items[gap : gap + 1] = [slice(None)] * spare
-        axes = zip(self.shape, self.strides, strict=True)
+        axes = zip(self.shape, self.steps, strict=True)
         layout: list[tuple[Any, Any]] = []
         offset, is_row_major, is_whole, has_kept = self.offset, self.is_row_major, self.is_whole, False
         for item in items:
@@ -219,7 +255,10 @@ class TracedTensor:
         return (self[index] for index in range(len(self)))
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise _MissingAttribute(f"`{name}` cannot be traced: {_NO_DATA}")
+        raise _MissingAttribute(
+            f"`{name}` cannot be traced; an op's tensors have a shape and views, so allocate with oarlock.empty or "
+            "zeros, and compute in a kernel"
+        )
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         raise TraceError(_NO_DATA)
@@ -268,8 +307,8 @@ def require(condition: Any, message: str) -> None:
     trace = current("oarlock.require")
     condition = truth(plain(condition)) if type(condition) is Number else bool(condition)
     if type(condition) is Number:
-        pieces = (piece if type(piece) is str else piece.expr for piece in split_text(str(message), trace))
-        held = int(condition.value)
+        pieces = (piece if type(piece) is str else piece[0].expr for piece in split_text(str(message), trace))
+        held = int(condition.sample)
         trace.assume(Condition(condition.expr, held, held, Role.REQUIRE, tuple(pieces)))
     if not value_of(condition):
         raise ValueError(f"{trace.name}: {plain_text(str(message))}")

@@ -21,7 +21,7 @@ _set_eval_frame = paddle.base.core.set_eval_frame
 paddle.base.core.eval_frame_skip_file_prefix((f"{Path(__file__).parents[1]}/",))
 
 _MOST_RECIPES = 4096
-# Stand for a tensor in a key, by its `stop_gradient`. No attribute is bytes.
+# Stand for a tensor in a key, by whether it needs no gradient. No attribute is bytes.
 _TENSOR_MARKS = (b"g", b"c")
 # By `oarlock_status`.
 _EXCEPTIONS: dict[int, type[Exception]] = {1: ValueError, 2: ValueError, 4: KernelError, 5: OSError}
@@ -50,7 +50,11 @@ def call(op: Op, arguments: Sequence[Any]) -> list[Any]:
         try:
             # Unlike a tuple, this tells 0.0 from -0.0, and takes lists.
             marks = marshal.dumps(
-                [_TENSOR_MARKS[a.stop_gradient] if isinstance(a, Tensor) else a for a in arguments], 2
+                [
+                    _TENSOR_MARKS[a.stop_gradient or not a.is_floating_point()] if isinstance(a, Tensor) else a
+                    for a in arguments
+                ],
+                2,
             )
         except ValueError:
             marks = b""
@@ -98,11 +102,11 @@ def _call_anew(op: Op, arguments: Sequence[Any], key: _Key) -> list[Any]:
     specs = _operators.specs_of(op, arguments, Tensor)
     inputs = [index for index, value in enumerate(arguments) if isinstance(value, Tensor)]
     wanted = [i for i in inputs if _has_grad() and not arguments[i].stop_gradient and "float" in specs[i].dtype]
-    written = [i for i in inputs if op.parameters[i].mutated]
+    written = [i for i in inputs if op._parameters[i].mutated]
     if wanted and written:
         return _write_with_history(op, arguments, wanted, written)
 
-    uncopied = [i for i in inputs if i in written or (op.parameters[i].strided and not wanted)]
+    uncopied = [i for i in inputs if i in written or (op._parameters[i].strided and not wanted)]
     words = {i: ("g" if i in wanted else "c") + "w" * (i in written) + " {}" * (i in uncopied) for i in inputs}
     prepared = _operators.prepare(op, specs, words, in_graph=False)
     recipe = _Recipe(prepared, inputs, uncopied, all_new=not written and None not in prepared.results)

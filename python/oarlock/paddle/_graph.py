@@ -36,18 +36,27 @@ def call(op: Op, arguments: Sequence[Any]) -> list[Any]:
             role = "c" if "float" not in spec.dtype else "p" if value.stop_gradient else "g"
             # Paddle takes a tensor with no axes for a missing one. A view of it could not be written back.
             inputs[index] = value if spec.shape else paddle.stack([value])
-            written, view = "w" * op.parameters[index].mutated, "" if spec.shape else " v"
+            written, view = "w" * op._parameters[index].mutated, "" if spec.shape else " v"
             words[index] = f"{role}{written}{view} #{spec.dtype}{list(spec.shape)}".replace(", ", ",")
-    written_indices = [index for index in inputs if op.parameters[index].mutated]
+    written_indices = [index for index in inputs if op._parameters[index].mutated]
     if written_indices and OpcodeExecutorBase.call_stack:
         # SOT would go on using the value from before the write.
         error = RuntimeError(f"{op.name} writes in place")
         SotExtraInfo(need_breakgraph=True).attach(error)
         raise error
+    for index in written_indices:
+        if not _is_of_this_block(arguments[index]):
+            raise RuntimeError(
+                f"{op.name} writes to {op._parameters[index].name} inside an `if` or a loop on a tensor, and Paddle "
+                "would lose a write to what was made outside it; call the op outside, or on a copy that you assign"
+            )
 
     prepared = _operators.prepare(op, specs, words, in_graph=True)
     sites[prepared.attribute] = Site(op, tuple(specs), prepared)
     outputs = paddle._C_ops._run_custom_op(prepared.operator, *inputs.values(), prepared.attribute)
+    if not paddle.is_grad_enabled():
+        for output in outputs[: len(outputs) - len(written_indices)]:
+            output.stop_gradient = True
     for index, after in zip(written_indices, outputs[len(outputs) - len(written_indices) :], strict=True):
         if not specs[index].shape:
             after = paddle.assign(paddle.gather(after, paddle.zeros([], "int64")), arguments[index])
@@ -61,3 +70,10 @@ def _latest(tensor: Any) -> Any:
     value = paddle.pir.core._convert_into_value(tensor)
     written = _global_inplace_map.get(paddle.static.default_main_program(), value)
     return value if written is None else written
+
+
+def _is_of_this_block(value: Any) -> bool:
+    block = paddle.pir.get_current_insertion_point().block()
+    if block == paddle.static.default_main_program().global_block():
+        return True
+    return any(result.is_same(value) for operator in block.ops for result in operator.results())

@@ -37,6 +37,8 @@ class FusedGroupNorm(nn.GroupNorm):
 class Int8Linear(nn.Layer):
     """Holds only the quantised weight, but shows it to state dicts as the `weight` of a `Linear`."""
 
+    _dtype: Any
+
     def __init__(self, stock: nn.Linear) -> None:
         super().__init__(dtype=stock.weight.dtype)
         self._weight_name = stock.weight.name
@@ -52,10 +54,24 @@ class Int8Linear(nn.Layer):
 
     @property
     def weight(self) -> Any:
-        """A copy, as rounded."""
-        return ((self.qweight.astype("float32").T - 128) * self.scales).astype(self._dtype).contiguous()
+        """A copy, as rounded. Setting the whole of it sets the layer's weight."""
+        weight = ((self.qweight.astype("float32").T - 128) * self.scales).astype(self._dtype).contiguous()
+        if isinstance(weight, paddle.Tensor):
+            # Paddle loads a state dict by calling `set_value` on each of its tensors.
+            weight.name, weight.set_value, weight.copy_ = self._weight_name, self._set_weight, self._set_weight
+        return weight
 
-    def _set_weight(self, value: Any) -> None:
+    def _apply(self, func: Any, device: Any, dtype: Any, *others: Any, **named: Any) -> Any:
+        """A change of dtype is for the bias and the state dict. The buffers only move."""
+        buffers, kept = dict(self._buffers), self._dtype
+        self._buffers.clear()
+        try:
+            return super()._apply(func, device, dtype, *others, **named)
+        finally:
+            self._buffers.update({name: it if device is None else it.to(device) for name, it in buffers.items()})
+            self._dtype = dtype or kept
+
+    def _set_weight(self, value: Any, *_: object) -> None:
         weight = paddle.empty(self.qweight.shape[::-1], self._dtype).to(self.qweight.place)
         weight.set_value(value)
         qweight, scales = ops.quantize_weight_int8(weight)
@@ -74,9 +90,7 @@ class Int8Linear(nn.Layer):
         destination = {} if destination is None else destination
         # A graph asks for the buffers themselves.
         if not include_non_persistable_buffer:
-            weight = destination[f"{structured_name_prefix}weight"] = self.weight
-            # Paddle loads a state dict by calling `set_value` on each of these tensors.
-            weight.name, weight.set_value = self._weight_name, self._set_weight
+            destination[f"{structured_name_prefix}weight"] = self.weight
         return super()._state_dict_impl(
             destination, include_sublayers, structured_name_prefix, include_non_persistable_buffer, *others, **named
         )

@@ -50,7 +50,7 @@ def make_key(op: Op, suffix: str) -> str:
 
 
 def tensor_names(op: Op) -> str:
-    return ",".join(parameter.name for parameter in op.parameters if parameter.kind == "tensor")
+    return ",".join(parameter.name for parameter in op._parameters if parameter.kind == "tensor")
 
 
 def backward_sources(op: Op) -> str:
@@ -99,7 +99,7 @@ def prepare(op: Op, specs: Sequence[Any], tensor_words: dict[int, str], *, in_gr
     results = op._infer(tuple(specs))
     key = _key(op)
     words, form = [key], ""
-    for index, (parameter, value) in enumerate(zip(op.parameters, specs, strict=True)):
+    for index, (parameter, value) in enumerate(zip(op._parameters, specs, strict=True)):
         if parameter.kind != "tensor":
             words.append(_words.attribute(parameter, value))
         elif value is None:
@@ -122,7 +122,7 @@ def prepare(op: Op, specs: Sequence[Any], tensor_words: dict[int, str], *, in_gr
 def specs_of(op: Op, arguments: Sequence[Any], tensor_types: Any) -> list[Any]:
     """Replaces each tensor with its `Spec`."""
     specs = list(arguments)
-    for index, (parameter, value) in enumerate(zip(op.parameters, arguments, strict=True)):
+    for index, (parameter, value) in enumerate(zip(op._parameters, arguments, strict=True)):
         if parameter.kind != "tensor":
             items = value if isinstance(value, list | tuple) else [value]
             # SOT takes a TypeError as its cue to try again with constants.

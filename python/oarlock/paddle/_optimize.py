@@ -18,6 +18,8 @@ def optimize(layer: nn.Layer, *, quantize: bool | Callable[[str], bool] = False)
         raise TypeError(f"optimize takes a paddle.nn.Layer, not {type(layer).__name__}")
     if type(layer) in (nn.GroupNorm, nn.Linear):
         raise ValueError("optimize replaces the layers inside a layer; put this one in a paddle.nn.Sequential")
+    if not isinstance(quantize, bool) and not callable(quantize):
+        raise TypeError(f"quantize must be True, False or a function of a layer's name, not {quantize!r}")
     chosen = quantize if callable(quantize) else lambda _: quantize
     swaps: dict[str, tuple[nn.Layer, str, nn.Layer]] = {}
     quantized: dict[nn.Layer, nn.Layer] = {}

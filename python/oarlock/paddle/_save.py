@@ -60,6 +60,7 @@ def _export(
     """`keys` has the key of each attribute. Each op gets a bundle of its own, since two may have one name."""
     from .. import _export
 
+    _export.compile.expand_targets(targets)  # A wrong one is an error even if nothing is compiled.
     sites: dict[str, list[_graph.Site]] = {key: [] for key in keys.values()}
     for attribute, key in keys.items():
         if attribute in _graph.sites:
@@ -76,7 +77,7 @@ def _export(
             continue
         op = calls[0].op
         if op in traced:
-            examples = [{p.name: value for p, value in zip(op.parameters, site.specs, strict=True)} for site in calls]
+            examples = [{p.name: value for p, value in zip(op._parameters, site.specs, strict=True)} for site in calls]
             own = {name: span for name, span in ranges.items() if _concerns(name, op)}
             bundle = _export.build({op: examples}, own, targets, max_variants)
         else:
@@ -87,4 +88,4 @@ def _export(
 
 def _concerns(range_name: str, op: Op) -> bool:
     owner, _, size = range_name.rpartition(":")
-    return owner in ("", op.name) and re.split(r"[.\[]", size)[0] in (parameter.name for parameter in op.parameters)
+    return owner in ("", op.name) and re.split(r"[.\[]", size)[0] in (parameter.name for parameter in op._parameters)

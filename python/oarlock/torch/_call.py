@@ -43,7 +43,7 @@ def dispatch(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
 
 
 def _checked(op: Op, index: int, value: Any) -> Any:
-    parameter = op.parameters[index]
+    parameter = op._parameters[index]
     if parameter.kind != "tensor":
         items = value if isinstance(value, tuple | list) else [value]
         return value if any(isinstance(item, _shapes.SYMBOLS) for item in items) else parameter.convert(value)

@@ -46,7 +46,7 @@ def _zeros(like: Any) -> torch.Tensor:
 def backward(op: Op, ctx: Any, *new_grads: Any) -> tuple[Any, ...]:
     given = iter(new_grads)
     grads = [like and next(given) for like in ctx.like_results]
-    gradients: list[Any] = [None] * len(op.parameters)
+    gradients: list[Any] = [None] * len(op._parameters)
     some_grad = next((grad for grad in grads if grad is not None), None)
     if some_grad is None:
         return tuple(gradients)
@@ -66,7 +66,9 @@ def backward(op: Op, ctx: Any, *new_grads: Any) -> tuple[Any, ...]:
         elif gradients[index] is None:
             problem = f"{op.name} has no backward op, so no gradient can pass it; attach one with @{op.name}.backward"
             if ctx.backward_op:
-                problem = f"{ctx.backward_op.name} returns None for {op.parameters[index].name}, which needs a gradient"
+                problem = (
+                    f"{ctx.backward_op.name} returns None for {op._parameters[index].name}, which needs a gradient"
+                )
             shape, dtype, _ = ctx.like_inputs[index]
             gradients[index] = _missing(some_grad, problem, False).to(dtype).expand(shape)
         else:
@@ -86,7 +88,7 @@ def _run_backward(op: Op, ctx: Any, grads: list[Any]) -> list[Any]:
             arguments.append(attribute if tensor is None else tensor)
     results = call(ctx.backward_op, tuple(arguments))
     if len(results) != len(op._tensors):
-        names = ", ".join(op.parameters[index].name for index in op._tensors)
+        names = ", ".join(op._parameters[index].name for index in op._tensors)
         raise TypeError(
             f"{ctx.backward_op.name} must return a gradient or None for each of {names}, not {len(results)} items"
         )

@@ -1,15 +1,13 @@
 """Registers an op with `torch.library`."""
 
 import functools
-import hashlib
-import inspect
 import threading
 from typing import Any
 
 import torch
 
 from .._op import Op
-from . import _gradients, _shapes
+from . import _gradients, _identity, _shapes
 
 _SCHEMA_TYPES = {
     "tensor": "Tensor",
@@ -58,7 +56,7 @@ def _register(op: Op, count: int) -> Any:
         return packed([it for it in results if it is not None and not any(it is arguments[at] for at in op._mutated)])
 
     name = _unique_name(op, count)
-    written = [op.parameters[index].name for index in op._mutated]
+    written = [op._parameters[index].name for index in op._mutated]
     definition = torch.library.custom_op(f"oarlock::{name}", real, mutates_args=written, schema=_schema(op, count))
     definition.register_fake(lambda *arguments: packed(_shapes.new_results(op, arguments)))
     if count and not written:
@@ -70,22 +68,18 @@ def _register(op: Op, count: int) -> Any:
 def _schema(op: Op, count: int) -> str:
     parameters = (
         f"{_SCHEMA_TYPES[it.kind]}{f'(a{index}!)' * it.mutated}{'?' * it.optional} {it.name}"
-        for index, it in enumerate(op.parameters)
+        for index, it in enumerate(op._parameters)
     )
     return f"({', '.join(parameters)}) -> {'Tensor' if count == 1 else '(' + ', '.join(['Tensor'] * count) + ')'}"
 
 
 def _unique_name(op: Op, count: int) -> str:
-    """The same in every process, so that an exported program finds it, and new whenever the op's text is.
+    """The same in every process, so that an exported program finds it, and new whenever the op's code is.
 
     Oarlock's own ops change their text between releases, but never their meaning, so theirs is left out.
     """
-    try:
-        text = inspect.getsource(op._function).encode() if op._function else op._bundle
-    except (OSError, TypeError):
-        text = b""
     is_ours = str(op.__module__).startswith("oarlock.ops")
-    name = op.name + f"_{hashlib.sha256(text).hexdigest()[:8]}" * (not is_ours) + f"_{count}" * (count != 1)
+    name = op.name + f"_{_identity.digest(op)}" * (not is_ours) + f"_{count}" * (count != 1)
     while name in _names:
         name += "x"
     _names.add(name)

@@ -69,6 +69,7 @@ impl<'a> Call<'a> {
             let memory = memory.map_err(|problem| call.refusal(format!("{} {problem}", parameter.name)))?;
             call.memory.push(memory);
         }
+        call.check_copies()?;
         for buffer in &variant.plan.buffers {
             let shape = buffer.shape.iter().map(|&size| call.numbers.get(size));
             let Some(bytes) = buffer.dtype.bytes_of(shape.clone()) else {
@@ -165,6 +166,23 @@ impl<'a> Call<'a> {
             (_, false) => Ok(Memory::temporary(tensor.dtype.bytes_of(tensor.shape.iter().copied()).unwrap_or(0))),
             _ => Err("is not aligned to its elements' size".into()),
         }
+    }
+
+    /// Writing one argument's copy back would undo what was written through another name for it.
+    fn check_copies(&self) -> Result<(), Error> {
+        let written = self.op.signature.parameters.iter().zip(&self.values).zip(&self.memory);
+        let written = written.filter_map(|((parameter, value), memory)| match value {
+            Value::Tensor(tensor) if parameter.mutated && !tensor.is_empty() => {
+                Some((&parameter.name, tensor.address, memory.is_temporary))
+            }
+            _ => None,
+        });
+        for (name, address, _) in written.clone().filter(|&(.., is_copied)| is_copied) {
+            if let Some((other, ..)) = written.clone().find(|other| other.0 != name && other.1 == address) {
+                return Err(self.refusal(format!("{name} and {other} are one tensor, so it must be row-major")));
+            }
+        }
+        Ok(())
     }
 
     fn output(&mut self, buffer: usize, shape: &[usize], tensor: Option<&Tensor>) -> Result<Memory, String> {

@@ -3,18 +3,16 @@
 use std::ops::Range;
 
 use oarlock_abi::{Elem, Watch};
-use oarlock_trace::{Details, Kind};
 
 use super::builds::{Builds, Loaded};
 use super::call::Running;
 use super::{Assumptions, Launchable};
 use crate::plan::{Config, KernelLaunch, Operand, Place};
 use crate::tensor::overlap;
-use crate::{DeviceId, Error, Launch, float_word, integer_word, should_stream};
+use crate::{Error, Launch, float_word, integer_word, should_stream};
 
 /// A config that is ready to run.
 pub(super) struct Ready<'a> {
-    name: &'a str,
     pub config: &'a Config,
     pub build: &'a Loaded,
     pub grid: [u32; 3],
@@ -36,6 +34,12 @@ impl<'a> Running<'a> {
     /// # Safety
     /// All of the call's memory must be valid.
     pub unsafe fn launch(&self, launch: &'a KernelLaunch, state: &'a Launchable) -> Result<(), Error> {
+        // Tracing leaves such a launch out, so a plan that was traced on other sizes must too.
+        let places = launch.configs.iter().take(1).flat_map(|config| &config.operands).filter_map(pointee);
+        let mut writable = places.filter(|&place| self.call.may_write(place)).peekable();
+        if writable.peek().is_some() && writable.all(|place| self.call.memory(place).span.is_empty()) {
+            return Ok(());
+        }
         // SAFETY: the contracts are the same.
         unsafe {
             let index = if launch.configs.len() == 1 { 0 } else { self.choose_config(launch, state)? };
@@ -56,10 +60,6 @@ impl<'a> Running<'a> {
             config: &config.constexprs,
             tensor_bytes: traffic.read.saturating_add(traffic.written),
         };
-        // A launch on the CPU makes its own range, which has counts too.
-        let details = || Details { grid, config: launch.config, ..Details::default() };
-        let is_queued = self.device.id() != DeviceId::Cpu && !grid.contains(&0);
-        let _range = is_queued.then(|| oarlock_trace::span(Kind::Kernel, ready.name, details));
         // SAFETY: the build is for this device and these facts. As on a GPU, it is for the kernel's author to stay
         // inside the tensors.
         unsafe {
@@ -95,7 +95,7 @@ impl<'a> Running<'a> {
         words.retain(|_| build.assumes.ones & bit(index.next().unwrap_or(0)) == 0);
         let storage = |operand: &Operand| pointee(operand).map(|place| call.memory(place).span.clone());
         let storages = if watch == Watch::Nothing { vec![] } else { passed(config, build).map(storage).collect() };
-        Ok(Ready { name: &launch.name, config, build, grid, words, storages, traffic })
+        Ok(Ready { config, build, grid, words, storages, traffic })
     }
 
     /// One for each operand, and what a build may assume about them.

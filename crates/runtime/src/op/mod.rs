@@ -120,6 +120,13 @@ impl Op {
         let values = self.signature.bind(arguments, -1)?;
         let (variant, numbers, verdict) = self.choose(&values)?;
         let mut outputs = outputs(&variant.plan, &numbers);
+        for (result, output) in variant.plan.results.iter().zip(&outputs) {
+            if let (Returned::Buffer(_, sizes), Output::New(_, shape)) = (result, output)
+                && sizes.iter().any(|&size| numbers.is_negative(size))
+            {
+                return Err(Error::Argument(format!("{}: no tensor can have the shape {shape:?}", self.name())));
+            }
+        }
         if verdict == Verdict::MayFit && self.results_vary(&variant.plan, &values)? {
             for output in &mut outputs {
                 if let Output::New(_, shape) = output {

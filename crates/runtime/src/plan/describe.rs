@@ -169,7 +169,7 @@ pub(crate) fn not_covered(plans: &[&Plan], signature: &Signature, values: &[Valu
         return Error::NotCovered(format!("{}: the bundle has no variant", signature.name));
     };
     Error::NotCovered(format!(
-        "{}: {subject} is {actual}, but the bundle covers {}; export it with an example or a range for this call",
+        "{}: {subject} is {actual}, but the bundle covers {}; if the op takes this call, export it with an example or a range",
         signature.name,
         covered.join(", or ")
     ))

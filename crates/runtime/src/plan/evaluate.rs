@@ -14,6 +14,11 @@ impl Numbers {
         self.0[node].unwrap_or(-1)
     }
 
+    /// Unlike [`Numbers::get`], it tells -1 from a number that is not known.
+    pub fn is_negative(&self, node: NodeId) -> bool {
+        self.0[node].is_some_and(|number| number < 0)
+    }
+
     /// How far the evaluation got.
     pub fn count(&self) -> usize {
         self.0.len()
