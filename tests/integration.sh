@@ -15,9 +15,10 @@ cd "$work"
 for triton in 3.6 3.7 3.8 $("$python" -c 'import sys; print("3.9" * (sys.version_info >= (3, 11)))'); do
     echo "== The wheel, with Triton $triton"
     "$uv" venv --quiet --python "$python" ".venv-$triton"
-    "$uv" pip install --quiet --python ".venv-$triton" "$checkout"/dist/*manylinux*.whl "triton==$triton.*" numpy pytest
+    "$uv" pip install --quiet --python ".venv-$triton" "$checkout"/dist/*manylinux*.whl "triton==$triton.*" numpy ml-dtypes pytest
     ".venv-$triton/bin/pytest" --quiet test_smoke.py
     ".venv-$triton/bin/pytest" --quiet "$checkout"/tests/test_op_{tracing,tuning}.py
+    PYTHONPATH=$checkout/tests/ops ".venv-$triton/bin/pytest" --quiet "$checkout"/tests/integration/ops/each_triton.py
 done
 
 echo "== The wheel's C library, under valgrind"
