@@ -46,7 +46,9 @@ def report(release):
     subprocess.run(
         ["patchelf", "--set-interpreter", loader, "--force-rpath", "--set-rpath", folders, python], check=True
     )
-    # A library with a run path of its own ignores Python's. ptxas must keep the host's C library.
+    # A library with a run path of its own ignores Python's, and libpython may be one.
+    subprocess.run(["patchelf", "--add-needed", "libm.so.6", python], check=True)
+    # ptxas must keep the host's C library.
     (prefix / "others").mkdir()
     for library in libraries.glob("lib*.so.*"):
         if not re.match(r"lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s)\.so", library.name):
