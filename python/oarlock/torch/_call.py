@@ -6,18 +6,21 @@ import torch
 from torch.autograd import forward_ad
 
 from .._op import Op
-from . import _library, _shapes
+from . import _gradients, _library, _shapes
+from ._run import run
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+# `Function.apply` itself only adds what functorch needs, and takes as long as a call.
+_record: Any = super(torch.autograd.Function, _gradients.Recorded).apply
 
 
 def call(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
-    wants_gradients = torch.is_grad_enabled()
+    is_trained = False
     for index in op._tensors:
-        if (it := arguments[index]) is not None and (
-            type(it) not in _PLAIN or (wants_gradients and it.requires_grad) or it.is_meta or it.is_neg()
-        ):
-            return dispatch(op, arguments)
+        if (it := arguments[index]) is not None:
+            if type(it) not in _PLAIN or it.is_meta or it.is_neg():
+                return dispatch(op, arguments)
+            is_trained |= it.requires_grad
     if (
         torch._C._len_torch_dispatch_stack()
         or torch._C._is_torch_function_mode_enabled()
@@ -26,11 +29,13 @@ def call(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
         or forward_ad._current_level >= 0
     ):
         return dispatch(op, arguments)
+    if is_trained and torch.is_grad_enabled():
+        return dispatch(op, arguments) if op._mutated else list(_record(*arguments, op))
     # So that autograd notices if it had saved one of them.
     for index in op._mutated:
         if arguments[index] is not None:
             torch.autograd.graph.increment_version(arguments[index])
-    return _library.run(op, arguments)
+    return run(op, arguments)
 
 
 def dispatch(op: Op, arguments: tuple[Any, ...]) -> list[Any]:

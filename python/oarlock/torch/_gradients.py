@@ -6,6 +6,7 @@ import torch
 
 from .._op import Op
 from . import _shapes
+from ._run import run
 
 
 # `torch.compile` traces backward passes that may never run, so the error must wait for real tensors.
@@ -19,24 +20,47 @@ def _missing(grad: torch.Tensor, problem: str, unless_zero: bool) -> torch.Tenso
 _missing.register_fake(lambda grad, problem, unless_zero: grad.new_empty(()))
 
 
+class Recorded(torch.autograd.Function):
+    """A call that only autograd has an interest in. Its last argument is the op."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Any, ...]:
+        ctx.op = op = arguments[-1]
+        results = run(op, arguments[:-1])
+        _keep(op, ctx, arguments, results)
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+        new_grads = (grad for grad, like in zip(grads, ctx.like_results, strict=True) if like)
+        return *backward(ctx.op, ctx, *new_grads), None
+
+
 def remember(op: Op, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    ctx.set_materialize_grads(False)
+    """For a call through the dispatcher, whose `output` has only the new tensors."""
     new = iter(output if isinstance(output, tuple) else [output])
-    results = [next(new) if result else None for result in op._infer(_shapes.hints(inputs))]
-    ctx.like_inputs, ctx.like_results = ([_like(value) for value in values] for values in (inputs, results))
+    _keep(op, ctx, inputs, [next(new) if result else None for result in op._infer(_shapes.hints(inputs))])
+
+
+def _keep(op: Op, ctx: Any, inputs: tuple[Any, ...], results: list[Any]) -> None:
+    ctx.set_materialize_grads(False)
+    ctx.like_inputs = {at: _like(inputs[at]) for at in op._tensors if ctx.needs_input_grad[at]}
+    ctx.like_results = [None if result is None else _like(result) for result in results]
     ctx.backward_op, ctx.sources = op._backward, op._backward_sources
-    for source, index in ctx.sources:
-        if source != "argument" and index >= len(results):
-            raise TypeError(f"{ctx.backward_op.name} takes {source}{index}, but {op.name} has no such result")
-    values = [
-        inputs[at] if source == "argument" else results[at] if source == "out" else None for source, at in ctx.sources
-    ]
-    ctx.attributes = [None if isinstance(value, torch.Tensor) else value for value in values]
-    ctx.save_for_backward(*(value if isinstance(value, torch.Tensor) else None for value in values))
+    tensors, attributes = [], []
+    for source, at in op._backward_sources:
+        if source != "argument" and at >= len(results):
+            raise TypeError(f"{ctx.backward_op.name} takes {source}{at}, but {op.name} has no such result")
+        is_attribute = source == "argument" and at not in op._tensors
+        value = inputs[at] if source == "argument" else results[at] if source == "out" else None
+        tensors.append(None if is_attribute else value)
+        attributes.append(None if not is_attribute else list(value) if type(value) is list else value)
+    ctx.attributes = attributes
+    ctx.save_for_backward(*tensors)
 
 
-def _like(value: Any) -> Any:
-    return (value.shape, value.dtype, value.device) if isinstance(value, torch.Tensor) else None
+def _like(tensor: torch.Tensor) -> Any:
+    return tensor.shape, tensor.dtype, tensor.device
 
 
 def _zeros(like: Any) -> torch.Tensor:

@@ -8,6 +8,7 @@ import torch
 
 from .._op import Op
 from . import _gradients, _identity, _shapes
+from ._run import run
 
 _SCHEMA_TYPES = {
     "tensor": "Tensor",
@@ -21,14 +22,6 @@ _SCHEMA_TYPES = {
 _registered: dict[tuple[Op, int], Any] = {}
 _names: set[str] = set()
 _lock = threading.RLock()
-
-
-def run(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
-    return op._native.call(arguments, _allocate)
-
-
-def _allocate(shape: tuple[int, ...], dtype: str, like: torch.Tensor) -> torch.Tensor:
-    return torch.empty(shape, dtype=getattr(torch, dtype), device=like.device)
 
 
 def custom_op(op: Op, results: int = 1) -> Any:
