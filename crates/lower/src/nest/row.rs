@@ -1,7 +1,8 @@
 //! Which vector loops a row takes.
 //!
 //! Each run takes an unmasked loop if all its masks are on, and a masked loop for what is left. A run whose
-//! masks are all off is padding: its stores vanish, and its reductions often come to a single step.
+//! masks are all off is padding: its stores vanish, and its reductions often come to a single step. A short row
+//! is taken whole if it can be.
 
 use oarlock_abi::Level;
 use oarlock_ir::{Binary, Compare, Control, Elem, Value};
@@ -21,6 +22,10 @@ use crate::prefetch::Prefetch;
 const SHORT_ROW: u32 = 16;
 /// A whole row that costs up to this needs no loop.
 const UNROLLED_ROW: u32 = 48;
+/// Where masks are free, a row of up to this many vectors is quicker masked than cut…
+const MASKED_ROW: u32 = 8;
+/// …if it costs up to this, since its padding is computed too.
+const MASKED_ROW_COST: u32 = 200;
 /// In vectors.
 pub const TINY_TILE: u32 = 4;
 /// A body that costs more than this is worth skipping in padding, and gains little from unrolling.
@@ -31,6 +36,8 @@ pub struct Row<'a> {
     body: Body<'a>,
     accesses: Vec<Access>,
     cuts: FxHashSet<Expr>,
+    /// The same without the masks, if the row may be taken whole under them.
+    address_cuts: Option<FxHashSet<Expr>>,
     /// Roughly the instructions per vector.
     pub cost: u32,
     unroll: u32,
@@ -59,7 +66,8 @@ impl<'a> Row<'a> {
         let tested = inputs.filter(|&input| exprs[input].elem == Elem::I1);
         let fetched = body.prefetches.iter().map(|prefetch| &prefetch.access);
         let pointers = accesses.iter().chain(fetched).map(|access| access.pointer);
-        let cuts = exprs.parts(pointers.chain(masks).chain(tested)).into_iter().collect();
+        let address_cuts: FxHashSet<Expr> = exprs.parts(pointers.clone()).into_iter().collect();
+        let cuts: FxHashSet<Expr> = exprs.parts(pointers.chain(masks).chain(tested)).into_iter().collect();
         let cost_of = |part: Expr| if exprs[part].bits & axes.row == 0 { 0 } else { exprs.own_cost(part) };
         let cost = exprs.parts(nest.roots()).into_iter().map(cost_of).sum::<u32>() + nest.stores.len() as u32;
         let unroll = match cost {
@@ -70,6 +78,14 @@ impl<'a> Row<'a> {
             _ if cost <= 4 * HEAVY => 2,
             _ => 1,
         };
+        // A bound on the index itself cuts every row. One that moves with the tile cuts only the last.
+        let is_index = |expr: &Expr| matches!(exprs[*expr].node, Node::Index(_)) && exprs[*expr].bits & axes.row != 0;
+        let is_bound = |part: &Expr| exprs[*part].elem == Elem::I1 && exprs[*part].args.iter().any(is_index);
+        let may_mask = em.level.is_avx512()
+            && axes.minor.is_empty()
+            && vectors <= MASKED_ROW
+            && vectors * cost <= MASKED_ROW_COST
+            && cuts.difference(&address_cuts).any(is_bound);
         let streams = streaming::is_possible(exprs, nest, axes).then_some(em.streaming);
         let in_step = axes.minor.is_empty()
             && nest.rounds.is_none()
@@ -78,6 +94,7 @@ impl<'a> Row<'a> {
             body: Body { in_step, ..body },
             accesses,
             cuts,
+            address_cuts: may_mask.then_some(address_cuts),
             cost,
             unroll: unroll.min(vectors),
             streams,
@@ -103,37 +120,74 @@ impl<'a> Row<'a> {
     }
 
     pub fn emit(&self, em: &mut Emitter, point: &Point, sums: &[Value]) -> Vec<Value> {
-        let axes = self.body.axes;
-        let (zero, length) = (em.count(0), bits::size(axes.row));
-        let mut run = Run::new(em, axes, point.with(axes.row, zero), Some(&self.cuts));
+        let first = self.first_run(em, point, &self.cuts);
+        let in_runs = |em: &mut Emitter| self.in_runs(em, point, sums);
+        let Some(address_cuts) = &self.address_cuts else {
+            return self.whole_or(em, &first, sums, self.streams, &in_runs);
+        };
+        self.whole_or(em, &first, sums, self.streams, &|em| {
+            let streams = self.streams.map(|streams| {
+                let suits = streaming::suits(em, &first, self.body.nest);
+                em.b.binary(Binary::And, streams, suits)
+            });
+            let masked = self.first_run(em, point, address_cuts);
+            self.whole_or(em, &masked, sums, streams, &in_runs)
+        })
+    }
+
+    fn first_run<'r>(&'r self, em: &mut Emitter, point: &Point, cuts: &'r FxHashSet<Expr>) -> Run<'r> {
+        let (axes, zero) = (self.body.axes, em.count(0));
+        let mut run = Run::new(em, axes, point.with(axes.row, zero), Some(cuts));
         self.body.analyse(em, &mut run);
-        let (assumed, unmasked) = self.unmasked(em, &run);
+        run
+    }
+
+    fn is_short(&self) -> bool {
+        let axes = self.body.axes;
+        bits::size(axes.row) <= axes.positions() * if axes.outer.is_empty() { TINY_TILE } else { SHORT_ROW }
+    }
+
+    /// A loop of fixed length if `run` is all of a short row, and is not one that `streams`.
+    fn whole_or(
+        &self,
+        em: &mut Emitter,
+        run: &Run,
+        sums: &[Value],
+        streams: Option<Value>,
+        otherwise: &dyn Fn(&mut Emitter) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let axes = self.body.axes;
+        let (length, cached) = (bits::size(axes.row), streams.map(|streams| em.b.not(streams)));
+        let (assumed, unmasked) = self.unmasked(em, run);
         let assumed = Assumed { held: self.held.clone(), ..assumed };
         let reaches_end = em.b.compare_int(Compare::Eq, run.last, i64::from(length) - 1);
-        let cached = self.streams.map(|streams| em.b.not(streams));
         let whole = em.all([reaches_end, unmasked, run.exact].into_iter().chain(cached));
-
-        let is_short = length <= axes.positions() * if axes.outer.is_empty() { TINY_TILE } else { SHORT_ROW };
-        let whole = if is_short || em.b.bits_of(whole).is_some() { whole } else { em.b.int(Elem::I1, 0) };
+        let is_worth_trying = self.is_short() || self.address_cuts.is_some() || em.b.bits_of(whole).is_some();
+        let whole = if is_worth_trying { whole } else { em.b.int(Elem::I1, 0) };
         // Without the hint, the loops of the general case would take the registers.
         let is_cut = em.b.not(whole);
         let is_cut = em.rarely(is_cut);
         em.branch(is_cut, |em, is_cut| {
-            if !is_cut {
-                let end = em.count(length);
-                self.body.prefetch_first_lines(em, &run);
-                let at_once = self.at_once(em, &run, self.body.nest, end, sums);
-                let unroll = if self.is_unrolled_whole() { length / axes.lanes } else { self.unroll };
-                return at_once.unwrap_or_else(|| self.body.unmasked_loop(em, &run, &assumed, end, unroll, sums));
+            if is_cut {
+                return otherwise(em);
             }
-            let unroll = if is_short { 1 } else { self.unroll };
-            let state = em.do_while(&[&[zero], sums].concat(), |em, state| {
-                let (taken, sums) = self.run(em, point.with(axes.row, state[0]), unroll, &state[1..]);
-                let next = em.b.binary(Binary::Add, state[0], taken);
-                (em.b.compare_int(Compare::SLt, next, length.into()), [vec![next], sums].concat())
-            });
-            state[1..].to_vec()
+            let end = em.count(length);
+            self.body.prefetch_first_lines(em, run);
+            let at_once = self.at_once(em, run, self.body.nest, end, sums);
+            let unroll = if self.is_unrolled_whole() { length / axes.lanes } else { self.unroll };
+            at_once.unwrap_or_else(|| self.body.unmasked_loop(em, run, &assumed, end, unroll, sums))
         })
+    }
+
+    fn in_runs(&self, em: &mut Emitter, point: &Point, sums: &[Value]) -> Vec<Value> {
+        let (row, zero) = (self.body.axes.row, em.count(0));
+        let unroll = if self.is_short() { 1 } else { self.unroll };
+        let state = em.do_while(&[&[zero], sums].concat(), |em, state| {
+            let (taken, sums) = self.run(em, point.with(row, state[0]), unroll, &state[1..]);
+            let next = em.b.binary(Binary::Add, state[0], taken);
+            (em.b.compare_int(Compare::SLt, next, bits::size(row).into()), [vec![next], sums].concat())
+        });
+        state[1..].to_vec()
     }
 
     /// Emits one run, and returns its length and the new sums.
