@@ -202,3 +202,38 @@ def test_fetching_looked_up_rows_reads_no_index_past_the_last(spelling, programs
     out = np.zeros((37, 100), np.float32)
     look_up[(programs,)](table, ids, out, 37, 100, spelling)
     assert np.array_equal(out, table[ids])
+
+
+@triton.jit
+def add_rows(x, rows, out, width, step, BLOCK: tl.constexpr):
+    column = tl.arange(0, BLOCK)
+    terms = tl.load(x + tl.program_id(0) * width + column, column < width)
+    tl.atomic_add(
+        out + tl.load(rows + tl.program_id(0)) * width + column // step, terms, (column < width) & (terms != 3)
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("width", "step"), [(64, 1), (61, 1), (64, 2)])
+def test_atomic_sums_of_neighbours_lose_nothing(dtype, width, step):
+    x, rows, out = integers(20000, width, dtype=dtype), torch.randint(3, (20000,)), torch.zeros(4, width, dtype=dtype)
+    add_rows[(len(x),)](x, rows, out, width, step, 64)
+    want = torch.zeros_like(out).index_put_((rows[:, None], torch.arange(width) // step), x * (x != 3), accumulate=True)
+    assert torch.equal(out, want)
+
+
+@triton.jit
+def centre_rows(x, out, rows, width, ROWS: tl.constexpr, BLOCK: tl.constexpr):
+    row, column = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, BLOCK)[None, :]
+    inside = (row < rows) & (column < width)
+    values = tl.load(x + row * width + column, inside, 1)
+    tl.store(out + row * width + column, values - tl.sum(values, 1)[:, None], inside)
+
+
+@pytest.mark.parametrize("width", [1, 49, 80, 128])
+@pytest.mark.parametrize("elements", [999, 10_000_000])
+def test_short_rows_with_padding(width, elements):
+    x = integers(elements // width, width)
+    out = torch.full((len(x) + 1, width), 99.0)
+    centre_rows[(triton.cdiv(len(x), 4),)](x, out, *x.shape, 4, 128)
+    assert torch.equal(out[:-1], x - x.sum(1, True) - (128 - width)) and (out[-1] == 99).all()

@@ -239,7 +239,7 @@ pub enum LoopOp {
         level: u8,
         write: bool,
     },
-    /// On scalars.
+    /// On scalars. An addition of floats may also take a vector of 16 bytes, at an address that is a multiple of 16.
     Atomic(Atomic, Ordering),
     /// `(context, words…)`: up to five `I64`s, giving an `I64`.
     Call(Helper),

@@ -209,6 +209,9 @@ fn vector(op: &LoopOp, inputs: &[Type], outputs: &[Type]) -> bool {
         (L::Gather, &[pointers, mask, other], &[ty]) => other == ty && lane_access(pointers, mask, ty),
         (L::Scatter, &[pointers, data, mask], []) => lane_access(pointers, mask, data),
         (L::Prefetch { level: 1 | 2, .. }, &[pointer], []) => is_scalar(pointer, Ptr),
+        (L::Atomic(Atomic::Update(Binary::FAdd), _), &[pointer, terms], &[ty]) if !ty.is_scalar() => {
+            is_scalar(pointer, Ptr) && terms == ty && matches!(ty.elem, F32 | F64) && ty.lanes() * ty.elem.bytes() == 16
+        }
         (L::Atomic(kind, _), _, _) => shaped(inputs, Shape::SCALAR) && atomic(*kind, inputs, outputs),
         (L::Call(_), [context, words @ ..], &[ty]) => {
             let words = words.len() <= 5 && words.iter().all(|&word| is_scalar(word, I64));

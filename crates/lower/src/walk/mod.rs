@@ -1,6 +1,7 @@
 //! Goes through a program in order. Each value becomes a recipe: a scalar is computed at once, and a tile only
 //! when something needs its elements.
 
+mod atomic_sum;
 mod control;
 mod demand;
 mod foresee;

@@ -59,6 +59,12 @@ impl<'a> Walker<'a> {
     pub(super) fn atomic(&mut self, inst: &Inst, atomic: Atomic, ordering: Ordering) {
         let (lanes, operands) = (self.lanes_of(inst, "an atomic"), self.get_all(&inst.operands));
         let is_used = inst.results.iter().any(|&result| !self.plan[result].uses.is_empty());
+        if let (Atomic::Update(Binary::FAdd), &[pointer, term, mask]) = (atomic, &operands[..])
+            && !is_used
+            && self.can_add_in_blocks(self.ty(inst.operands[1]))
+        {
+            return self.add_in_blocks(self.ty(inst.operands[1]), [pointer, term, mask], ordering);
+        }
         let types: Vec<Type> = inst.results.iter().map(|&result| self.ty(result).elem.into()).collect();
         self.each_lane(lanes, &operands, if is_used { &inst.results } else { &[] }, |this, _, values| {
             let (&mask, operands) = values.split_last().expect("an atomic has a mask");
