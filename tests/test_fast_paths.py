@@ -237,3 +237,18 @@ def test_short_rows_with_padding(width, elements):
     out = torch.full((len(x) + 1, width), 99.0)
     centre_rows[(triton.cdiv(len(x), 4),)](x, out, *x.shape, 4, 128)
     assert torch.equal(out[:-1], x - x.sum(1, True) - (128 - width)) and (out[-1] == 99).all()
+
+
+@triton.jit
+def pad_rows(x, out, count, width, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    column = i % (width + 3) - 1
+    inside = (i < count) & (column >= 0) & (column < width)
+    tl.store(out + i, tl.load(x + i // (width + 3) * width + column, inside, 9), i < count)
+
+
+@pytest.mark.parametrize("width", [2, 56, 1500])
+def test_padding_by_flat_indices(width):
+    x, out = integers(37, width), torch.empty(37, width + 3)
+    pad_rows[(triton.cdiv(out.numel(), 1024),)](x, out, out.numel(), width, 1024)
+    assert torch.equal(out, torch.nn.functional.pad(x, (1, 2), value=9))

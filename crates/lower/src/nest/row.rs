@@ -5,7 +5,7 @@
 //! is taken whole if it can be.
 
 use oarlock_abi::Level;
-use oarlock_ir::{Binary, Compare, Control, Elem, Value};
+use oarlock_ir::{Binary, Compare, Control, Elem, Pointwise, Value};
 use rustc_hash::FxHashSet;
 
 use super::access::may_be_contiguous;
@@ -15,7 +15,7 @@ use super::vector::Assumed;
 use super::{Axes, Nest, Point, Reduction, Run, Stride, streaming};
 use crate::bits;
 use crate::emitter::Emitter;
-use crate::expr::{Access, Expr, Node};
+use crate::expr::{Access, Expr, Exprs, Node};
 use crate::prefetch::Prefetch;
 
 /// Rows of up to this many vectors get a loop of fixed length, since finding their runs would show.
@@ -67,7 +67,10 @@ impl<'a> Row<'a> {
         let fetched = body.prefetches.iter().map(|prefetch| &prefetch.access);
         let pointers = accesses.iter().chain(fetched).map(|access| access.pointer);
         let address_cuts: FxHashSet<Expr> = exprs.parts(pointers.clone()).into_iter().collect();
-        let cuts: FxHashSet<Expr> = exprs.parts(pointers.chain(masks).chain(tested)).into_iter().collect();
+        let mut cuts: FxHashSet<Expr> = exprs.parts(pointers.chain(masks).chain(tested)).into_iter().collect();
+        if em.level.is_avx512() {
+            cuts.retain(|part| address_cuts.contains(part) || !bounds_a_remainder(exprs, *part, axes));
+        }
         let cost_of = |part: Expr| if exprs[part].bits & axes.row == 0 { 0 } else { exprs.own_cost(part) };
         let cost = exprs.parts(nest.roots()).into_iter().map(cost_of).sum::<u32>() + nest.stores.len() as u32;
         let unroll = match cost {
@@ -319,6 +322,15 @@ impl<'a> Row<'a> {
         }
         Body { nest, prefetches: &[], ..self.body }.masked_loop(em, run, bounds, sums)
     }
+}
+
+/// Such a bound, as in padding or concatenation by flat indices, would cut every period again.
+fn bounds_a_remainder(exprs: &Exprs, expr: Expr, axes: &Axes) -> bool {
+    let is_remainder = |part: Expr| {
+        matches!(exprs[part].node, Node::Map(Pointwise::Binary(Binary::SRem | Binary::URem)))
+            && exprs[part].bits & axes.row != 0
+    };
+    exprs[expr].elem == Elem::I1 && exprs.parts([expr]).into_iter().any(is_remainder)
 }
 
 /// Loads the scratch arrays that every row reads alike into up to half of the registers.
