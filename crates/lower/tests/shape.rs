@@ -161,3 +161,34 @@ fn a_later_index_is_read_only_if_no_store_can_change_it() {
     };
     assert_eq!([true, false].map(reads_of_indices), [2, 1]);
 }
+
+const FLAT_LOOK_UP: &str = "fn flat(ids: ptr, table: ptr, out: ptr, width: i32) {
+    program = program_id[0]
+    size: i32 = const 1024
+    first = mul program, size
+    firsts: i32[N] = broadcast first
+    lane: i32[N] = iota
+    i = add firsts, lane
+    widths: i32[N] = broadcast width
+    row = sdiv i, widths
+    column = srem i, widths
+    all: i1[N] = const 1
+    zero: i32[N] = const 0
+    id_starts: ptr[N] = broadcast ids
+    id_at = add_ptr[4] id_starts, row
+    id = load id_at, all, zero
+    start = mul id, widths
+    offset = add start, column
+    tables: ptr[N] = broadcast table
+    from = add_ptr[4] tables, offset
+    v = load from, all, zero
+    outs: ptr[N] = broadcast out
+    to = add_ptr[4] outs, i
+    store to, v, all
+}";
+
+#[test]
+fn rows_that_flat_indices_look_up_are_prefetched() {
+    let function = lowered(FLAT_LOOK_UP, 1024, Level::Avx2, true).function;
+    assert!(count(&function, |op| matches!(op, Op::Loop(LoopOp::Prefetch { write: false, .. }))) > 0);
+}

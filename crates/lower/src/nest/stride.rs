@@ -76,6 +76,9 @@ impl Exprs {
                 let slopes: Vec<Stride> = data.args.iter().map(|&arg| self.slope(arg, axis, known)).collect();
                 self.slope_of_map(op, &data.args, &slopes)
             }
+            Node::Load(_) if data.args.iter().all(|&arg| self.slope(arg, axis, known) == Stride::Known(0)) => {
+                Stride::Known(0)
+            }
             _ => Stride::Irregular,
         };
         known.insert(expr, stride);
