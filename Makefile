@@ -67,6 +67,7 @@ bench: .venv/test.installed
 	python bench/ops.py
 	python bench/paddle_calls.py
 	python bench/calls.py
+	python bench/recorded.py
 
 .venv/bin/cargo-fuzz: | .venv/bin/uv
 	cargo install --locked --root .venv cargo-fuzz
