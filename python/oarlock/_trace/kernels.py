@@ -127,7 +127,7 @@ def constexpr(value: Any) -> Any:
     if isinstance(value, DType):
         return tl.str_to_ty(value.triton_name, None)
     if isinstance(value, str):
-        for number, _ in split_text(value, current())[1::2]:
+        for number in split_text(value, current())[1::2]:
             pin(number, Role.CONSTEXPR)
         return plain_text(value)
     if isinstance(value, TracedTensor):

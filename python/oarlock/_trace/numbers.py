@@ -202,14 +202,14 @@ def pin(number: Any, role: Role = Role.BRANCH) -> Any:
 
 
 def split_text(text: str, trace: Trace) -> list[Any]:
-    """The pieces of a text. Every second one is a symbolic number that it was made from, and how that is shown."""
+    """The pieces of a text. Every second one is a symbolic number that it was made from."""
     pieces: list[Any] = []
     parts = _TAG.split(text)
-    for before, shown, tag in zip(parts[::3], parts[1::3], parts[2::3], strict=False):
+    for before, tag in zip(parts[::3], parts[2::3], strict=False):
         index = int("".join(chr(ord(digit) - _TAG_SHIFT) for digit in tag))
         if index >= len(trace.formatted):
             raise TraceError(f"the text {plain_text(text)!r} holds a size from another call")
-        pieces += [before, (trace.formatted[index], shown)]
+        pieces += [before, trace.formatted[index]]
     return [*pieces, parts[-1]]
 
 

@@ -307,7 +307,7 @@ def require(condition: Any, message: str) -> None:
     trace = current("oarlock.require")
     condition = truth(plain(condition)) if type(condition) is Number else bool(condition)
     if type(condition) is Number:
-        pieces = (piece if type(piece) is str else piece[0].expr for piece in split_text(str(message), trace))
+        pieces = (piece if type(piece) is str else piece.expr for piece in split_text(str(message), trace))
         held = int(condition.sample)
         trace.assume(Condition(condition.expr, held, held, Role.REQUIRE, tuple(pieces)))
     if not value_of(condition):
