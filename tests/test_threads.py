@@ -89,6 +89,40 @@ def test_python_threads_compile_and_launch_at_once(cache_dir, two_threads):
         list(pool.map(lambda n: check_add(n, kernel), [100, 300_000] * 50))
 
 
+@pytest.mark.parametrize(
+    "work",
+    [
+        "list(ThreadPoolExecutor(4).map(lambda n: check_add(n, fresh(add)), [1, 16, 100, 1000]))",
+        "oarlock.export(bump, folder + '/bump.oar', examples=[(np.zeros(3, np.float32),)], targets=targets)",
+    ],
+    ids=["launches", "export"],
+)
+def test_no_two_threads_parse_kernels_at_once(work, script, cache_dir, tmp_path):
+    script(f"""
+        import ast, os, time
+        from concurrent.futures import ThreadPoolExecutor
+        import numpy as np, oarlock
+        from gpu.subjects import bump
+        from kernels import add, check_add, fresh
+
+        check_add()
+        folder, targets = {str(tmp_path)!r}, ["cpu:baseline", "cuda:80", "hip:gfx90a"]
+        stock, inside, crowds = ast.parse, [], []
+
+        def parse(*args):
+            inside.append(args)
+            time.sleep(0.05)  # As a finaliser may, when the parser's allocations start a collection.
+            crowds.append(len(inside))
+            inside.pop()
+            return stock(*args)
+
+        ast.parse = parse
+        os.sched_getaffinity = lambda _: {{0, 1, 2, 3}}
+        {work}
+        assert len(crowds) >= 4 and max(crowds) == 1, crowds
+    """)
+
+
 @triton.jit
 def barrier(arrived, seen):
     tl.atomic_add(arrived, 1)

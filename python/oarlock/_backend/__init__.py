@@ -9,4 +9,4 @@ import triton  # noqa: F401
 
 from . import hooks
 
-hooks.extend_autotuner_after_import()
+hooks.extend_runtime_after_import()

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -72,6 +73,29 @@ def _extend_autotuner() -> None:
     Autotuner.run = run
 
 
+def _parse_one_at_a_time() -> None:
+    """Before 3.11.8 and 3.12.2, CPython may raise a SystemError if two threads are in `ast.parse`."""
+    from triton.runtime.jit import JITCallable
+
+    stock_parse, lock = JITCallable.parse, threading.RLock()
+
+    def parse(self: Any) -> Any:
+        with lock:
+            return stock_parse(self)
+
+    def renew_lock() -> None:
+        nonlocal lock
+        lock = threading.RLock()
+
+    JITCallable.parse = parse
+    os.register_at_fork(after_in_child=renew_lock)
+
+
+def _extend_runtime() -> None:
+    _extend_autotuner()
+    _parse_one_at_a_time()
+
+
 def _interprets(kernel: Any) -> bool:
     while hasattr(kernel, "fn") and not hasattr(kernel, "device_caches"):
         kernel = kernel.fn
@@ -85,13 +109,13 @@ class _ImportWatcher:
         if name == "triton.testing":
             # A new list, since the import system is walking the old one.
             sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
-            _extend_autotuner()
+            _extend_runtime()
 
 
-def extend_autotuner_after_import() -> None:
+def extend_runtime_after_import() -> None:
     """The autotuner starts work before it asks for a driver, and does not exist yet when Triton loads plugins."""
     if "triton.testing" in sys.modules:
-        _extend_autotuner()
+        _extend_runtime()
     else:
         sys.meta_path.insert(0, _ImportWatcher())
 
