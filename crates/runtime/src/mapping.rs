@@ -44,6 +44,12 @@ impl Mapping {
         self.start
     }
 
+    /// Asks for huge pages. The system may refuse, and nothing but speed depends on it.
+    pub fn prefer_huge_pages(&self) {
+        // SAFETY: the pages are this mapping's own, and the advice changes none of their contents.
+        unsafe { libc::madvise(self.start.cast(), self.len, libc::MADV_HUGEPAGE) };
+    }
+
     /// Takes away the right to write `pages`.
     pub fn restrict(&mut self, pages: Range<usize>, access: Access) -> Result<(), Error> {
         assert!(pages.end <= self.len);
