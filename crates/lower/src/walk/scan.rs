@@ -1,6 +1,6 @@
 //! Scans, in place in scratch. Operands keep their order, so a combiner need not commute.
 
-use oarlock_ir::{Binary, Compare, Control, Elem, Inst, Region, Type, Value};
+use oarlock_ir::{Binary, Control, Elem, Inst, Region, Value};
 
 use super::Walker;
 use crate::bits::{self, Bits};
@@ -107,41 +107,42 @@ impl Scan {
         });
     }
 
-    /// A scan within each vector by doubling distances, then the total of the vectors before it.
+    /// Scans each vector, and puts the total of the vectors before it in front.
     fn across_lanes(&self, em: &mut Emitter, line: &Point, lanes: u32, combiner: &Combiner) {
-        // Turns a lane's place in the scan into its number, and back.
-        let lane = |place: u32| if self.reverse { lanes - 1 - place } else { place };
-        let nothing: Vec<Value> =
-            self.arrays.iter().map(|array| em.b.int(Type::vector(array.elem, lanes), 0)).collect();
-        let bounds = [em.count(0), self.end, em.count(lanes)];
-        em.repeat(bounds, &nothing, |em, done, before| {
+        let vector = |em: &mut Emitter, done: Value, before: Option<&[Value]>| {
             let point = self.point(em, line, done, lanes);
-            let mut values = self.load(em, &point, lanes);
-            for distance in (0..lanes.ilog2()).map(|log2| 1 << log2) {
-                let back = |value: &Value| {
-                    em.b.shuffle(*value, *value, (0..lanes).map(|at| lane(lane(at).saturating_sub(distance))))
-                };
-                let earlier: Vec<Value> = values.iter().map(back).collect();
-                let combined = combiner.on_vectors(em, &earlier, &values);
-                let pick = (0..lanes).map(|at| if lane(at) < distance { at } else { at + lanes });
-                values = values
-                    .iter()
-                    .zip(combined)
-                    .map(|(&own, combined)| em.b.shuffle(own, combined, pick.clone()))
-                    .collect();
-            }
-            let total: Vec<Value> =
-                values.iter().map(|&all| em.b.shuffle(all, all, (0..lanes).map(|_| lane(lanes - 1)))).collect();
-            let is_first = em.b.compare_int(Compare::Eq, done, 0);
-            let is_first = em.b.splat(is_first, lanes);
-            let [results, total] = [values, total].map(|own| {
-                let combined = combiner.on_vectors(em, before, &own);
-                Vec::from_iter(
-                    own.into_iter().zip(combined).map(|(own, combined)| em.b.select(is_first, own, combined)),
-                )
+            let values = self.load(em, &point, lanes);
+            let values = self.within_vector(em, values, combiner);
+            let last = (0..lanes).map(|_| self.lane(lanes, lanes - 1));
+            let total = values.iter().map(|&all| em.b.shuffle(all, all, last.clone())).collect();
+            let [results, total] = [values, total].map(|own: Vec<Value>| match before {
+                Some(before) => combiner.on_vectors(em, before, &own),
+                None => own,
             });
             self.store(em, &point, &results);
             total
-        });
+        };
+        let (zero, step) = (em.count(0), em.count(lanes));
+        let first = vector(em, zero, None);
+        em.repeat([step, self.end, step], &first, |em, done, before| vector(em, done, Some(before)));
+    }
+
+    /// In groups of 2, 4, 8… lanes, the second half takes the total of the first. Few shuffles then go far.
+    fn within_vector(&self, em: &mut Emitter, mut values: Vec<Value>, combiner: &Combiner) -> Vec<Value> {
+        let lanes = em.b.ty(values[0]).lanes();
+        let lane = |place: u32| self.lane(lanes, place);
+        for half in (0..lanes.ilog2()).map(|log2| 1 << log2) {
+            let middles = (0..lanes).map(|at| lane(lane(at) & !half | (half - 1)));
+            let earlier: Vec<Value> = values.iter().map(|&all| em.b.shuffle(all, all, middles.clone())).collect();
+            let combined = combiner.on_vectors(em, &earlier, &values);
+            let pick = (0..lanes).map(|at| if lane(at) & half == 0 { at } else { at + lanes });
+            values = values.iter().zip(combined).map(|(&own, new)| em.b.shuffle(own, new, pick.clone())).collect();
+        }
+        values
+    }
+
+    /// Turns a lane's place in the scan into its number, and back.
+    fn lane(&self, lanes: u32, place: u32) -> u32 {
+        if self.reverse { lanes - 1 - place } else { place }
     }
 }
