@@ -98,21 +98,25 @@ impl Writer {
         }
     }
 
-    /// Dividing the least integer by 1 instead of -1 gives the wrapped quotient, and the right remainder.
+    /// The guards look at the divisor alone, so that they can leave a loop. Dividing by -1 could trap, so it negates.
     fn divide(&mut self, op: &str, signed: bool, a: &Val, b: &Val) -> Val {
         let elem = a.ty.elem;
         if elem == Elem::I1 {
             return if op.ends_with("div") { a.clone() } else { Val::constant(a.ty, 0) };
         }
-        let mut traps = self.compare_int("icmp eq", b, 0);
-        if signed {
-            let least = self.compare_int("icmp eq", a, 1 << (elem.bits() - 1));
-            let minus_one = self.compare_int("icmp eq", b, elem.ones());
-            let overflows = self.binary("and", &least, &minus_one);
-            traps = self.binary("or", &traps, &overflows);
+        let (one, is_zero) = (Val::constant(b.ty, 1), self.compare_int("icmp eq", b, 0));
+        let divisor = self.select(&is_zero, &one, b);
+        if !signed {
+            return self.binary(op, a, &divisor);
         }
-        let divisor = self.select(&traps, &Val::constant(b.ty, 1), b);
-        self.binary(op, a, &divisor)
+        let negates = self.compare_int("icmp eq", b, elem.ones());
+        let divisor = self.select(&negates, &one, &divisor);
+        let result = self.binary(op, a, &divisor);
+        if op.ends_with("rem") {
+            return result;
+        }
+        let sign = self.select(&negates, b, &one);
+        self.binary("mul", &result, &sign)
     }
 
     fn logical_shift(&mut self, op: &str, a: &Val, count: &Val) -> Val {

@@ -45,7 +45,7 @@ impl Point {
 }
 
 /// `start + step * position + minor[lane]`, wrapping. A pointer steps in bytes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Line {
     pub start: Value,
     pub step: Value,
@@ -76,6 +76,8 @@ pub struct Run<'a> {
     /// The comparisons that may end the run. `None` if nothing may, so that whatever would is varying.
     cuts: Option<&'a FxHashSet<Expr>>,
     forms: FxHashMap<Expr, Form>,
+    /// The lines that the run ends in time for, each with whether it is signed.
+    unwrapped: Vec<(Line, bool)>,
 }
 
 impl Emitter {
@@ -135,7 +137,7 @@ impl<'a> Run<'a> {
     pub fn new(em: &mut Emitter, axes: &'a Axes, point: Point, cuts: Option<&'a FxHashSet<Expr>>) -> Run<'a> {
         let (end, start) = (em.count(bits::size(axes.row) - 1), point.get(axes.row).unwrap_or_else(|| em.count(0)));
         let (last, exact) = (em.b.binary(Binary::Sub, end, start), em.b.int(Elem::I1, 1));
-        Run { axes, point, last, exact, cuts, forms: FxHashMap::default() }
+        Run { axes, point, last, exact, cuts, forms: FxHashMap::default(), unwrapped: vec![] }
     }
 
     /// Whether this is the run that a row normally takes, and not the last resort.
@@ -283,7 +285,10 @@ impl<'a> Run<'a> {
     /// Ends the run before `line` wraps.
     fn keep_from_wrapping(&mut self, em: &mut Emitter, line: &Line, signed: bool) -> Option<()> {
         self.cuts?;
-        let elem = em.b.ty(line.start).elem;
+        let (elem, key) = (em.b.ty(line.start).elem, (line.clone(), signed));
+        if self.unwrapped.contains(&key) {
+            return Some(());
+        }
         // Flipping the sign bit turns the signed order into the unsigned one.
         let mut room_below = em.b.binary_int(Binary::Xor, line.start, i64::from(signed) << (elem.bits() - 1));
         let mut room_above = em.b.not(room_below);
@@ -311,6 +316,7 @@ impl<'a> Run<'a> {
                 self.last = em.b.select(wraps, alone, self.last);
             }
         }
+        self.unwrapped.push(key);
         Some(())
     }
 
@@ -357,13 +363,15 @@ impl<'a> Run<'a> {
         self.keep_from_wrapping(em, line, signed)?;
         let quotient = em.b.binary(if signed { Binary::SDiv } else { Binary::UDiv }, line.start, divisor);
         let remainder = em.b.binary(if signed { Binary::SRem } else { Binary::URem }, line.start, divisor);
-        let mut unusual = em.b.compare_int(Compare::Eq, divisor, 0);
-        if signed {
-            let signs = em.b.binary(Binary::Or, line.start, divisor);
-            let negative = em.b.compare_int(Compare::SLt, signs, 0);
-            unusual = em.b.binary(Binary::Or, unusual, negative);
-        }
         let (top, none) = (em.b.binary_int(Binary::Sub, divisor, 1), em.b.int(em.b.ty(divisor), 0));
+        let unusual = if signed {
+            let positive = em.b.binary(Binary::SMax, divisor, none);
+            let sign = em.b.binary_int(Binary::Sub, positive, 1);
+            let signs = em.b.binary(Binary::Or, line.start, sign);
+            em.b.compare(Compare::SLt, signs, none)
+        } else {
+            em.b.compare(Compare::Eq, divisor, none)
+        };
         let room = em.b.binary(Binary::Sub, top, remainder);
         let room = em.b.select(unusual, none, room);
         self.limit(em, room, step);
