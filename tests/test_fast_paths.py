@@ -51,6 +51,41 @@ def test_kept_panels_do_not_outlast_a_launch_or_overflow(depth):
         check_product(a.copy_(integers(*a.shape)), b.copy_(integers(*b.shape)), (128, 64, 32))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int8])
+@pytest.mark.parametrize("tile", [(32, 32, 16), (32, 8, 16)])
+def test_every_height_of_a_tile(dtype, tile):
+    for m in range(1, 34):
+        check_product(integers(m, 40, dtype=dtype), integers(40, 40, dtype=dtype), tile)
+
+
+@triton.jit
+def listed_products(a, b, jobs, out, k, T: tl.constexpr):
+    job, i = jobs + 3 * tl.program_id(0), tl.arange(0, T)
+    left, right = a + (tl.load(job) * T + i[:, None]) * k, b + tl.load(job + 1) * k * T + i[None, :]
+    total = tl.zeros((T, T), tl.float32)
+    for done in range(0, tl.load(job + 2), 16):
+        depth = done + tl.arange(0, 16)
+        total = tl.dot(tl.load(left + depth[None, :]), tl.load(right + depth[:, None] * T), total)
+    tl.store(out + (tl.program_id(0) * T + i[:, None]) * T + i[None, :], total)
+
+
+@pytest.mark.parametrize("order", ["rows", "groups", "random"])
+@pytest.mark.parametrize(("tile", "k", "count"), [(64, 208, 12), (16, 48, 150), (64, 8208, 12)])
+def test_kept_strips_in_any_order_and_of_any_length(order, tile, k, count):
+    """The cases have room for all strips, too many to list, and too much to hold."""
+    number = torch.arange(3 * count if k > 1000 else 900)
+    pairs = {
+        "rows": [number // count % count, number % count],
+        "groups": [(number // (3 * count) * 3 + number % 3) % count, number // 3 % count],
+        "random": torch.randint(count, (2, len(number))),
+    }[order]
+    a, b, out = torch.empty(count, tile, k), torch.empty(count, k, tile), torch.empty(len(number), tile, tile)
+    for depths in (torch.full_like(number, k), 16 * torch.randint(k // 16 + 1, number.shape)):
+        jobs = torch.stack([*pairs, depths], 1).int()
+        listed_products[(len(jobs),)](a.copy_(integers(*a.shape)), b.copy_(integers(*b.shape)), jobs, out, k, tile)
+        assert torch.equal(out, torch.stack([a[i, :, :depth] @ b[j, :depth] for i, j, depth in jobs.tolist()]))
+
+
 @triton.jit
 def repeated_product(a, b, turns, T: tl.constexpr):
     tile = tl.arange(0, T)[:, None] * T + tl.arange(0, T)[None, :]
@@ -252,3 +287,72 @@ def test_padding_by_flat_indices(width):
     x, out = integers(37, width), torch.empty(37, width + 3)
     pad_rows[(triton.cdiv(out.numel(), 1024),)](x, out, out.numel(), width, 1024)
     assert torch.equal(out, torch.nn.functional.pad(x, (1, 2), value=9))
+
+
+@triton.jit
+def row_totals(x, scales, out, m, n, SPELLING: tl.constexpr, ROWS: tl.constexpr, WIDTH: tl.constexpr):
+    row = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    tile, line, history = tl.zeros((ROWS, WIDTH), tl.float32), tl.zeros((ROWS,), tl.float32), 0.0
+    for done in range(0, n, WIDTH):
+        col = done + tl.arange(0, WIDTH)[None, :]
+        term = tl.load(x + row[:, None] * n + col, (row < m)[:, None] & (col < n), 0).to(tl.float32)
+        term *= tl.load(scales + done // WIDTH)
+        if SPELLING == "tile":
+            tile += term
+        elif SPELLING == "greatest":
+            line = tl.maximum(line, tl.max(term, 1))
+        else:
+            line += tl.sum(term, 1)
+        if SPELLING == "watched":
+            history += tl.sum(line)
+    tl.store(out + row, tl.sum(tile, 1) + line + history, row < m)
+
+
+@pytest.mark.parametrize("spelling", ["tile", "line", "greatest", "watched"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int8])
+def test_loops_that_reduce_rows(spelling, dtype):
+    # No turn, one, exactly as many as wait at once, and more.
+    for m, n in ((7, 0), (8, 20), (5, 32 * 128), (6, 9001)):
+        x, scales, out = integers(m, n, dtype=dtype), integers(n // 32 + 1), torch.empty(m)
+        row_totals[(1,)](x, scales, out, m, n, spelling, 8, 32)
+        terms = x * scales.repeat_interleave(32)[:n]
+        want = torch.cat([terms, torch.zeros(m, 1)], 1).amax(1) if spelling == "greatest" else terms.sum(1)
+        if spelling == "watched":
+            want += sum(terms[:, : done + 32].sum() for done in range(0, n, 32))
+        assert torch.equal(out, want)
+
+
+@triton.jit
+def increment(x, stride, ROW: tl.constexpr, READ: tl.constexpr):
+    row, col = tl.arange(0, 8)[:, None], tl.arange(0, 64)[None, :]
+    at = x + row * (stride if ROW is None else ROW) + col
+    tl.store(at, tl.load(at + READ) + 1)
+
+
+@pytest.mark.parametrize(("stride", "read"), [(64, 0), (70, 0), (63, 0), (8, 0), (0, 0), (64, -1)])
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_a_store_in_place_sees_none_of_its_own_writes(stride, read, is_constant):
+    x = torch.arange(1000.0)
+    want, at = x.clone(), 1 + torch.arange(8)[:, None] * stride + torch.arange(64)
+    want[at] = x[at + read] + 1
+    increment[(1,)](x[1:], stride, stride if is_constant else None, read)
+    assert torch.equal(x, want)
+
+
+@triton.jit
+def doubled_and_summed(x, y, sums, width):
+    col = tl.arange(0, 128)
+    doubled = 2 * tl.load(x + col, col < width, 0)
+    tl.store(sums, tl.sum(doubled.to(tl.float32)))
+    tl.store(x + col if y is None else y + col, doubled, col < width)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_the_end_of_a_row_counts_once(dtype, in_place):
+    for width in range(129):
+        x, total = torch.randint(1, 4, (128,)).to(dtype), torch.empty(1)
+        y = x if in_place else x.clone()
+        want = torch.cat([2 * x[:width], x[width:]])
+        doubled_and_summed[(1,)](x, None if in_place else y, total, width)
+        assert torch.equal(y, want) and total == want[:width].sum(dtype=torch.float32)

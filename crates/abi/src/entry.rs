@@ -50,4 +50,6 @@ pub struct Context {
     pub helpers: [HelperFn; Helper::ALL.len()],
     /// The runtime's own state, for its helpers.
     pub host: *const std::ffi::c_void,
+    /// How much of the last-level cache a thread may fill with the packed panels of one operand.
+    pub cache_bytes: u64,
 }

@@ -2,11 +2,11 @@
 
 use oarlock_abi::{Helper, Level, Site, SiteKind};
 use oarlock_ir::{Binary, Builder, Cast, Compare, Elem, Loc, LoopOp, Native, Type, Value};
-use rustc_hash::FxHashSet;
 
 use crate::Options;
 use crate::bits::{self, BitMap, Bits};
 use crate::expr::{Access, Expr, Exprs, Node, Place};
+use crate::fetchers::Fetchers;
 use crate::nest::Point;
 use crate::notes::Slowdown;
 use crate::origins::Origins;
@@ -21,13 +21,17 @@ pub struct Emitter {
     pub arena: Value,
     /// See [`oarlock_abi::Context::streaming`].
     pub streaming: Value,
+    /// See [`oarlock_abi::Context::cache_bytes`].
+    pub cache_bytes: Value,
+    /// How many operands of dots keep their panels so far.
+    pub panel_caches: usize,
     /// What the launch may write.
     pub written: Origins,
     /// The buffers that must be zeroed at the start of a launch, with their sizes in words.
     pub launch_states: Vec<(Buffer, u32)>,
     /// Off while a dot, which does its own prefetching, packs its operands.
     pub nests_prefetch: bool,
-    pub prefetched: FxHashSet<Expr>,
+    pub fetchers: Fetchers,
     /// The pointers of looked-up tiles, each with those of a later turn or program.
     pub successors: Vec<(Expr, Expr)>,
     pub sites: Vec<Site>,
@@ -48,7 +52,7 @@ impl Emitter {
         b: Builder,
         options: Options,
         [context, arena]: [Value; 2],
-        streaming: Value,
+        [streaming, cache_bytes]: [Value; 2],
         written: Origins,
     ) -> Emitter {
         Emitter {
@@ -59,10 +63,12 @@ impl Emitter {
             context,
             arena,
             streaming,
+            cache_bytes,
+            panel_caches: 0,
             written,
             launch_states: vec![],
             nests_prefetch: true,
-            prefetched: FxHashSet::default(),
+            fetchers: Fetchers::default(),
             successors: vec![],
             sites: vec![],
             report_guards: options.report_guards,

@@ -8,6 +8,7 @@ use oarlock_ir::{
 };
 
 use crate::emitter::Emitter;
+use crate::fetchers::Fetchers;
 use crate::notes::Slowdown;
 use crate::order::grid_order;
 use crate::plan::Plan;
@@ -21,40 +22,9 @@ const BIG_BUFFER_BYTES: u64 = 1 << 20;
 
 /// `kernel` is verified tile IR, best passed through [`crate::prepare`] first.
 pub fn lower(kernel: &Function, options: Options) -> Result<Lowered, Error> {
-    let mut b = Builder::new(&kernel.name, kernel.locations.clone());
-    let context = b.param("context", Elem::Ptr);
-    let [begin, end] = ["begin", "end"].map(|name| b.param(name, Elem::I64));
-    let arena = b.param("scratch", Elem::Ptr);
-    let fresh = b.param("fresh", Elem::I64);
-    let arguments = load_arguments(&mut b, context, kernel);
-    let grid = [0, 1, 2].map(|axis| load_field(&mut b, context, offset_of!(Context, grid) + 4 * axis, Elem::I32));
-    // A program may wait for those before it, and prints should come in the order that people count in.
-    let waits = kernel.body.any(&may_wait);
-    let prints = kernel.body.any(&|inst| matches!(inst.op, Op::Tile(TileOp::Report(SiteKind::Print { .. }))));
-    let order = if waits || prints { [0, 1, 2] } else { grid_order(kernel) };
-    let sizes = order.map(|axis| grid[axis]);
-    let first_ids = program_ids(&mut b, begin, sizes);
-
     let plan = Plan::new(kernel, options.assume_disjoint);
-    let streaming = load_field(&mut b, context, offset_of!(Context, streaming), Elem::I32);
-    let cached = b.compare_int(Compare::Eq, streaming, 0);
-    let streaming = b.not(cached);
-    let mut em = Emitter::new(b, options, [context, arena], streaming, plan.written);
-
-    // What must be set up is known only once the programs' loop is built.
-    em.b.open(&[]);
-    let bounds = [begin, end, em.count(1)];
-    em.repeat(bounds, &first_ids, |em, _, counters| {
-        let mut ids = first_ids;
-        order.iter().zip(counters).for_each(|(&axis, &counter)| ids[axis] = counter);
-        let launch = Launch { ids, grid, order };
-        Walker::run(em, kernel, &plan, launch, &arguments);
-        let next = launch.next(&mut em.b);
-        order.map(|axis| next.ids[axis]).into()
-    });
-    let programs = em.b.close(vec![]);
-    clear_launch_states(&mut em, fresh);
-    em.b.append(programs);
+    let first = emit(kernel, &plan, options, Fetchers::default());
+    let mut em = first.fetchers.improved().map_or(first, |fetchers| emit(kernel, &plan, options, fetchers));
 
     let largest = em.scratch.largest();
     if let Some((bytes, loc)) = largest.filter(|&(bytes, _)| bytes > BIG_BUFFER_BYTES) {
@@ -82,10 +52,49 @@ pub fn lower(kernel: &Function, options: Options) -> Result<Lowered, Error> {
         scratch_bytes,
         work: em.work + kernel.body.insts.len() as u64 / 4,
         has_loops: kernel.body.any(&|inst| matches!(inst.op, Op::For | Op::While)),
-        waits,
+        waits: kernel.body.any(&may_wait),
     };
     let notes = em.slowdowns.iter().map(|&(loc, slowdown)| slowdown.describe(kernel.location(loc))).collect();
     Ok(Lowered { function, info, notes })
+}
+
+fn emit(kernel: &Function, plan: &Plan, options: Options, fetchers: Fetchers) -> Emitter {
+    let mut b = Builder::new(&kernel.name, kernel.locations.clone());
+    let context = b.param("context", Elem::Ptr);
+    let [begin, end] = ["begin", "end"].map(|name| b.param(name, Elem::I64));
+    let arena = b.param("scratch", Elem::Ptr);
+    let fresh = b.param("fresh", Elem::I64);
+    let arguments = load_arguments(&mut b, context, kernel);
+    let grid = [0, 1, 2].map(|axis| load_field(&mut b, context, offset_of!(Context, grid) + 4 * axis, Elem::I32));
+    // A program may wait for those before it, and prints should come in the order that people count in.
+    let waits = kernel.body.any(&may_wait);
+    let prints = kernel.body.any(&|inst| matches!(inst.op, Op::Tile(TileOp::Report(SiteKind::Print { .. }))));
+    let order = if waits || prints { [0, 1, 2] } else { grid_order(kernel) };
+    let sizes = order.map(|axis| grid[axis]);
+    let first_ids = program_ids(&mut b, begin, sizes);
+
+    let streaming = load_field(&mut b, context, offset_of!(Context, streaming), Elem::I32);
+    let cached = b.compare_int(Compare::Eq, streaming, 0);
+    let streaming = b.not(cached);
+    let cache_bytes = load_field(&mut b, context, offset_of!(Context, cache_bytes), Elem::I64);
+    let mut em = Emitter::new(b, options, [context, arena], [streaming, cache_bytes], plan.written);
+    em.fetchers = fetchers;
+
+    // What must be set up is known only once the programs' loop is built.
+    em.b.open(&[]);
+    let bounds = [begin, end, em.count(1)];
+    em.repeat(bounds, &first_ids, |em, _, counters| {
+        let mut ids = first_ids;
+        order.iter().zip(counters).for_each(|(&axis, &counter)| ids[axis] = counter);
+        let launch = Launch { ids, grid, order };
+        Walker::run(em, kernel, plan, launch, &arguments);
+        let next = launch.next(&mut em.b);
+        order.map(|axis| next.ids[axis]).into()
+    });
+    let programs = em.b.close(vec![]);
+    clear_launch_states(&mut em, fresh);
+    em.b.append(programs);
+    em
 }
 
 fn clear_launch_states(em: &mut Emitter, fresh: Value) {

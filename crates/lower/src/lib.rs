@@ -10,6 +10,7 @@ mod dot;
 mod emitter;
 mod entry;
 mod expr;
+mod fetchers;
 mod nest;
 mod notes;
 mod order;
@@ -19,6 +20,7 @@ mod prefetch;
 mod prepare;
 mod scratch;
 mod simplify;
+mod waiting;
 mod walk;
 
 use oarlock_abi::{KernelInfo, Level};

@@ -4,6 +4,7 @@
 //! comes to need them. Times count instructions in order; a region's yield has a time of its own.
 
 use oarlock_ir::{Function, Inst, Op, Ordering, Region, TileOp, Value};
+use rustc_hash::FxHashSet;
 
 use crate::origins::{Origins, Provenance, memory_use};
 
@@ -34,6 +35,8 @@ pub struct Plan<'a> {
     assume_disjoint: bool,
     /// When the program writes, or orders its accesses against other programs; the latter has no origins.
     writes: Vec<(u32, Option<Origins>)>,
+    /// Which of those times are a plain store's.
+    stores: FxHashSet<u32>,
     pub read: Origins,
     pub written: Origins,
     /// Whether programs may see each other's writes in a defined order.
@@ -76,6 +79,7 @@ impl<'a> Plan<'a> {
             provenance: Provenance::new(function),
             assume_disjoint,
             writes: vec![],
+            stores: FxHashSet::default(),
             read: Origins::default(),
             written: Origins::default(),
             synchronises: false,
@@ -145,6 +149,9 @@ impl<'a> Plan<'a> {
         if reads {
             self.read = self.read.union(self.provenance.of(inst.operands[0]));
         }
+        if inst.op == Op::Tile(TileOp::Store) {
+            self.stores.insert(now);
+        }
         if writes {
             self.written = self.written.union(self.provenance.of(inst.operands[0]));
             self.writes.push((now, Some(self.origins(inst.operands[0]))));
@@ -170,12 +177,14 @@ impl<'a> Plan<'a> {
         if self.assume_disjoint { self.provenance.of(pointer) } else { Origins::ANY }
     }
 
-    /// Whether memory is sure to hold what this load would read now, until its last sink has ended.
+    /// Whether memory is sure to hold what this load would read now, until its last sink has ended. A store that is
+    /// that sink does not count: it sees to what it would overwrite itself.
     pub fn can_defer(&self, load: &Inst) -> bool {
         let (facts, origins) = (&self[load.results[0]], self.origins(load.operands[0]));
         let last = facts.sinks.map_or(0, |(_, last)| last);
         let after = &self.writes[self.writes.partition_point(|(time, _)| *time <= facts.defined_at)..];
-        let mut between = after.iter().take_while(|(time, _)| *time <= last);
+        let mut between =
+            after.iter().take_while(|(time, _)| *time < last || (*time == last && !self.stores.contains(time)));
         !between.any(|(_, written)| written.unwrap_or(self.written).meets(origins))
     }
 

@@ -13,6 +13,8 @@ use crate::nest::{Axes, Point, Stride};
 pub const LINE_BYTES: u32 = 64;
 /// Small tiles are fetched several at a time, to stay about this far ahead.
 const LEAD_BYTES: u32 = 8 << 10;
+/// How far ahead the rows of one tile are fetched.
+const ROWS_LEAD_BYTES: u32 = 4 << 10;
 /// Larger tiles would push what is in use out of the first-level cache…
 const FIRST_LEVEL_BYTES: u32 = 8 << 10;
 /// …or out of the second.
@@ -74,6 +76,22 @@ impl Emitter {
         self.b.binary(Binary::Sub, there, here)
     }
 
+    /// Where the next tile only goes on down the rows, a few rows are lead enough. A whole tile of rows that lie a
+    /// power of two apart would not fit the few sets of the cache that they share.
+    fn nearer_if_descending(&mut self, access: Access, axes: &Axes, distance: Value) -> Value {
+        let (&[rows], parts) = (&axes.outer[..], tile_bytes(&self.exprs, access) / ROWS_LEAD_BYTES) else {
+            return distance;
+        };
+        if parts <= LEAD_BYTES / ROWS_LEAD_BYTES || bits::size(rows) < 2 * parts {
+            return distance;
+        }
+        let positions = [0, bits::size(rows) / parts].map(|at| self.count(at));
+        let near = self.distance(access, &Point::default(), rows, positions);
+        let whole = self.b.binary_int(Binary::Mul, near, parts.into());
+        let descends = self.b.compare(Compare::Eq, whole, distance);
+        self.b.select(descends, near, distance)
+    }
+
     /// Rows that are looked up in a table lie anywhere, so fetch a later row of the same tile.
     pub fn row_prefetches(&mut self, loads: &[Access], axes: &Axes, point: &Point) -> Vec<Prefetch> {
         let Some((rows, at)) = axes.outer.last().and_then(|&rows| Some((rows, point.get(rows)?))) else {
@@ -88,7 +106,7 @@ impl Emitter {
         };
         let looked_up: Vec<Access> = loads.iter().filter(is_looked_up).copied().collect();
         let prefetch = |access: Access| {
-            let lead = (LEAD_BYTES / 2 / (bits::size(axes.row) * access.elem.bytes())).clamp(1, 16);
+            let lead = (ROWS_LEAD_BYTES / (bits::size(axes.row) * access.elem.bytes())).clamp(1, 16);
             let later = self.b.binary_int(Binary::Add, at, lead.into());
             let later = self.b.binary_int(Binary::UMin, later, i64::from(bits::size(rows)) - 1);
             Prefetch { access, distance: self.distance(access, point, rows, [at, later]), level: 1, write: false }
@@ -97,7 +115,14 @@ impl Emitter {
     }
 
     /// What a nest should fetch. The first `writes` accesses are stores.
-    pub fn prefetches(&mut self, accesses: &[Access], writes: usize, axes: &Axes, rounds: Bits) -> Vec<Prefetch> {
+    pub fn prefetches(
+        &mut self,
+        accesses: &[Access],
+        writes: usize,
+        axes: &Axes,
+        rounds: Bits,
+        cost: u32,
+    ) -> Vec<Prefetch> {
         let (lowest, mut prefetches) = (axes.minor.first().copied().unwrap_or(axes.row), vec![]);
         for (index, &access) in accesses.iter().enumerate() {
             let is_dense = matches!(self.exprs.stride(access, lowest), Stride::Known(1 | 2) | Stride::Runtime);
@@ -111,7 +136,8 @@ impl Emitter {
                 prefetches.push(Prefetch { access, distance, level: 2, write: false });
                 continue;
             }
-            let Some(lead) = tiles_ahead(&self.exprs, access).filter(|_| self.prefetched.insert(access.pointer)) else {
+            let Some(lead) = tiles_ahead(&self.exprs, access).filter(|_| self.fetchers.offer(access.pointer, cost))
+            else {
                 continue;
             };
             let level = if tile_bytes(&self.exprs, access) <= FIRST_LEVEL_BYTES { 1 } else { 2 };
@@ -119,7 +145,8 @@ impl Emitter {
                 (Access { pointer, ..access }, self.count(0))
             } else if let Some(origin) = self.tile_origin(access) {
                 let step = self.usual_step(origin);
-                (access, self.b.binary_int(Binary::Mul, step, lead.into()))
+                let distance = self.b.binary_int(Binary::Mul, step, lead.into());
+                (access, self.nearer_if_descending(access, axes, distance))
             } else {
                 continue;
             };

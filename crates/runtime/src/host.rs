@@ -74,17 +74,38 @@ fn streaming_pays() -> bool {
 
 /// The size of the first CPU's largest cache, or a common size where the system does not say.
 pub fn last_level_cache_bytes() -> u64 {
-    static BYTES: OnceLock<u64> = OnceLock::new();
-    let size = |index| {
-        let text = fs::read_to_string(format!("/sys/devices/system/cpu/cpu0/cache/index{index}/size")).ok()?;
-        Some(text.trim().strip_suffix('K')?.parse::<u64>().ok()? << 10)
+    last_level_cache().0
+}
+
+/// What each of `threads` threads has of the last-level cache.
+pub fn cache_share(threads: usize) -> u64 {
+    let (bytes, sharers) = last_level_cache();
+    bytes / sharers.min(threads as u64).max(1)
+}
+
+/// Its bytes, and how many CPUs share it.
+fn last_level_cache() -> (u64, u64) {
+    static CACHE: OnceLock<(u64, u64)> = OnceLock::new();
+    let describe = |index| {
+        let read = |name| fs::read_to_string(format!("/sys/devices/system/cpu/cpu0/cache/index{index}/{name}")).ok();
+        let bytes = read("size")?.trim().strip_suffix('K')?.parse::<u64>().ok()? << 10;
+        Some((bytes, read("shared_cpu_map").map_or(u64::MAX, |map| count_cpus(&map))))
     };
-    *BYTES.get_or_init(|| (0..8).filter_map(size).max().unwrap_or(32 << 20))
+    *CACHE.get_or_init(|| (0..8).filter_map(describe).max().unwrap_or((32 << 20, u64::MAX)))
+}
+
+fn count_cpus(hexadecimal_mask: &str) -> u64 {
+    hexadecimal_mask.chars().filter_map(|digit| digit.to_digit(16)).map(|bits| u64::from(bits.count_ones())).sum()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_cpus_of_a_mask_are_counted() {
+        assert_eq!(count_cpus("000000ff,00000103\n"), 11);
+    }
 
     #[test]
     fn only_levels_up_to_the_hosts_can_be_selected() {

@@ -13,7 +13,7 @@ use crate::check::Checking;
 use crate::cost::{self, Cost};
 use crate::float_mode::DefaultFloatMode;
 use crate::threads::{self, Team};
-use crate::{Error, Kernel, helpers, scratch};
+use crate::{Error, Kernel, helpers, host, scratch};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Launch<'a> {
@@ -69,6 +69,7 @@ impl Kernel {
         let run = Run {
             kernel: self,
             is_shared: team != Team::Caller,
+            cache_bytes: host::cache_share(threads) / 2,
             state: State { info: &self.info, launch, checking: checking.as_ref(), failure: OnceLock::new() },
             queue: Queue {
                 next: AtomicU64::new(0),
@@ -164,6 +165,7 @@ impl Queue {
 struct Run<'a> {
     kernel: &'a Kernel,
     is_shared: bool,
+    cache_bytes: u64,
     state: State<'a>,
     queue: Queue,
 }
@@ -181,6 +183,7 @@ impl Run<'_> {
             streaming: launch.streaming.into(),
             helpers: helpers::TABLE,
             host: (&raw const self.state).cast(),
+            cache_bytes: self.cache_bytes,
         };
         let _mode = DefaultFloatMode::enter();
         let mut fresh = true;

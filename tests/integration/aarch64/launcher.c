@@ -18,6 +18,7 @@ typedef struct Context {
     uint32_t grid[3], streaming;
     uint64_t (*helpers[4])(const struct Context *, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
     void *host;
+    uint64_t cache_bytes;
 } Context;
 
 uint32_t oarlock_run(const Context *, uint64_t begin, uint64_t end, uint8_t *scratch, uint64_t fresh);

@@ -44,7 +44,7 @@ impl Lines {
         let origin = em.tile_origin(source).filter(|_| within != 0)?;
 
         // After the last turn comes the first of the next program.
-        let (next_program, is_first) = (em.cells(1)[0], em.b.compare_int(Compare::Eq, turn.number, 0));
+        let (next_program, is_first) = (em.cells(1)[0], em.b.compare_int(Compare::Eq, turn.progress.number, 0));
         em.when(is_first, |em| {
             let step = em.usual_step(origin);
             let next = em.b.binary(Binary::Add, origin, step);
@@ -55,7 +55,7 @@ impl Lines {
         let first_listed = em.b.binary(Binary::Sub, origin, behind);
         let across = em.b.binary(Binary::Sub, next_program, first_listed);
         let along = em.b.binary_int(Binary::Mul, step, turns.into());
-        let distance = em.b.select(turn.is_last, across, along);
+        let distance = em.b.select(turn.progress.is_last, across, along);
 
         let list = em.allocate(8 * u64::from(bits::size(all & !within) * turns + MOST_PER_TURN));
         em.scratch.outlive_turn(list);

@@ -1,5 +1,6 @@
 //! The microkernel: a block of sums stays in registers while it takes one outer product for each word of depth.
 
+use oarlock_abi::Level;
 use oarlock_ir::{Binary, Compare, Control, Elem, LoopOp, Native, Pointwise, Type, Value};
 
 use super::Arithmetic;
@@ -9,13 +10,17 @@ use crate::bits::{self, Bits};
 use crate::emitter::Emitter;
 use crate::expr::{Access, Expr};
 use crate::nest::{Axes, Point, Run, Step, Stride};
+use crate::prefetch::LINE_BYTES;
 
 /// More rows than this only add code.
 const MOST_ROWS: u32 = 16;
-/// How many words of depth a turn of the inner loop takes.
-pub const MOST_UNROLLED: u32 = 4;
 /// A recipe of up to this cost is followed as the sums are loaded.
 const CHEAP: u32 = 4;
+
+/// How many words of depth a turn of the inner loop takes: enough that its counting and prefetching do not show.
+pub fn most_unrolled(level: Level) -> u32 {
+    if level == Level::Avx2 { 8 } else { 4 }
+}
 
 #[derive(Clone, Copy)]
 pub struct Blocking {
@@ -32,13 +37,34 @@ impl Blocking {
         let (lanes, registers) = (em.lanes_of(sum).min(width), em.level.vector_registers());
         let vectors = (width / lanes).min(registers / 8);
         // Eight independent sums keep two multipliers busy through their latency.
-        let fewest_rows = (registers / 4 / vectors).min(height);
+        let fewest_rows = (8 / vectors).min(height);
         let rows = ((registers - vectors - 2) / vectors).min(MOST_ROWS).min(height);
-        Blocking { lanes, vectors, rows: rows / fewest_rows * fewest_rows, fewest_rows }
+        let unit = fewest_rows.div_ceil(2).max(2).min(height);
+        Blocking { lanes, vectors, rows: rows / unit * unit, fewest_rows }
     }
 
     pub fn columns(self) -> u32 {
         self.lanes * self.vectors
+    }
+
+    /// Where the tall blocks end, and a row that the short ones after them must reach. They stop before the next
+    /// multiple of `fewest_rows`.
+    fn split(self, em: &mut Emitter, needed: Value) -> [Value; 2] {
+        let (rows, fewest) = (i64::from(self.rows), i64::from(self.fewest_rows));
+        let (b, unit) = (&mut em.b, fewest.min(1 << rows.trailing_zeros()));
+        let height = b.binary_int(Binary::Add, needed, unit - 1);
+        let height = b.binary_int(Binary::And, height, -unit);
+        if rows == fewest {
+            return [height; 2];
+        }
+        // What short blocks cannot fill, they can together with one tall block: 8 rows are 4 + 4, not 6 + 2.
+        let left_over = b.binary_int(Binary::URem, height, rows);
+        let (ragged, more) =
+            (b.binary_int(Binary::And, left_over, fewest - 1), b.binary_int(Binary::Add, left_over, rows));
+        let fits = b.compare_int(Compare::Eq, ragged, 0);
+        let left_over = b.select(fits, left_over, more);
+        let tall_end = b.binary(Binary::Sub, height, left_over);
+        [b.binary_int(Binary::SMax, tall_end, 0), height]
     }
 }
 
@@ -61,7 +87,7 @@ pub struct Product<'a> {
     pub sums: Access,
     /// What to fetch meanwhile, each on a condition.
     pub ahead: Vec<(Lines, Value)>,
-    pub kept: Option<Span>,
+    pub kept: Vec<Span>,
 }
 
 #[derive(Clone, Copy)]
@@ -82,13 +108,7 @@ impl Product<'_> {
             em.exprs.read(self.sums)
         };
         let (zero, fewest) = (em.count(0), i64::from(blocking.fewest_rows));
-        let height = em.b.binary_int(Binary::Add, self.extents[0], fewest - 1);
-        let height = em.b.binary_int(Binary::And, height, -fewest);
-        let left_over = match blocking.rows == blocking.fewest_rows {
-            true => zero,
-            false => em.b.binary_int(Binary::URem, height, blocking.rows.into()),
-        };
-        let tall_end = em.b.binary(Binary::Sub, height, left_over);
+        let [tall_end, height] = blocking.split(em, self.extents[0]);
         let [batch_count, most_rows, most_columns] = self.axes.map(bits::size);
         let tall_blocks = batch_count * (most_rows / blocking.rows) * (most_columns / blocking.columns());
         let turns_per_block = self.most_depth / self.depth_step;
@@ -96,7 +116,7 @@ impl Product<'_> {
         let paces: Vec<Pace> = paces.collect();
         let fetch = |em: &mut Emitter, turn: Value| {
             paces.iter().for_each(|pace| pace.fetch(em, turn));
-            self.kept.into_iter().for_each(|kept| kept.fetch(em, turn, tall_blocks * turns_per_block));
+            self.kept.iter().for_each(|kept| kept.fetch(em, turn, tall_blocks * turns_per_block));
         };
         // One panel of columns, from the top down. Counts the turns of the inner loop, which set the pace.
         let panel = |em: &mut Emitter, blocking: Blocking, batch: Value, x: Value, turn: &[Value]| {
@@ -183,10 +203,16 @@ impl Product<'_> {
         let (word, axes) = (self.arithmetic.word(), Axes::along(self.axes[2], lanes));
         let mut sums = vec![];
         let mut targets = vec![];
+        let row_bytes = i64::from(bits::size(self.axes[2]) * self.sums.elem.bytes());
         for row in 0..rows {
             let y = em.b.binary_int(Binary::Add, y, row.into());
             let point = Point::default().with(self.axes[0], batch).with(self.axes[1], y).with(self.axes[2], x);
             let target = em.value_at(self.sums.pointer, &point);
+            // The next block cannot start without its sums.
+            for offset in (0..blocking.columns() * self.sums.elem.bytes()).step_by(LINE_BYTES as usize) {
+                let below = em.b.add_bytes(target, i64::from(rows) * row_bytes + i64::from(offset));
+                em.b.effect(LoopOp::Prefetch { level: 1, write: false }, &[below]);
+            }
             let mut run = Run::new(em, &axes, point, None);
             run.analyse(em, [initial]);
             for offset in (0..vectors).map(|vector| vector * lanes) {

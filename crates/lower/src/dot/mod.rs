@@ -9,17 +9,19 @@ mod long_rows;
 mod pack;
 mod reuse;
 mod rows;
+mod strips;
 
 use oarlock_abi::Level;
 use oarlock_ir::{Binary, Compare, Control, Elem, Native, Shape, Type, Value};
 
-use self::ahead::{Lines, Span};
-use self::kernel::{Blocking, MOST_UNROLLED, Product};
+use self::ahead::Lines;
+use self::kernel::{Blocking, Product, most_unrolled};
 use self::long_rows::LongRows;
 use self::pack::Packer;
 use crate::bits::{self, Bits};
 use crate::emitter::Emitter;
-use crate::expr::{Access, Expr, Node, Place};
+use crate::expr::{Access, Expr};
+use crate::waiting::Progress;
 
 /// The most that the panels of a loop's merged turns may take, so as to stay in a core's second-level cache.
 const MERGED_BYTES: u32 = 256 << 10;
@@ -72,20 +74,6 @@ impl Operand {
         Some(em.extent(mask, depth))
     }
 
-    /// The scalars that decide the tile, if it reads only memory that the launch never writes.
-    fn scalars(&self, em: &Emitter) -> Option<Vec<Value>> {
-        let mut scalars = vec![];
-        for part in em.exprs.parts([self.value]) {
-            match em.exprs[part].node {
-                Node::Scalar(value) => scalars.push(value),
-                Node::Load(Place::Global(origins)) if !origins.meets(em.written) => {}
-                Node::Load(_) => return None,
-                _ => {}
-            }
-        }
-        Some(scalars)
-    }
-
     fn runs_along_depth(&self, em: &Emitter) -> bool {
         em.exprs.natural_bit(self.value) & self.depth != 0
     }
@@ -122,22 +110,11 @@ impl Arithmetic {
 /// The loop that a dot is in.
 #[derive(Clone, Copy)]
 pub struct Turn {
-    /// From 0, as an `I64`.
-    pub number: Value,
-    pub is_last: Value,
+    pub progress: Progress,
     /// Whether the loop only adds to the sums, so that the product may wait for later turns.
     pub merges: bool,
     /// Whether `a`, and `b`, is the same in every turn.
     pub is_invariant: [bool; 2],
-    /// The loop variable.
-    pub index: Value,
-}
-
-impl Turn {
-    /// Values are numbered as they are made, and a loop's variable comes before all else in it.
-    fn may_change(self, scalar: Value) -> bool {
-        scalar >= self.index
-    }
 }
 
 /// The part of a result that matters.
@@ -205,7 +182,7 @@ impl Dot {
     /// How many of a tile's `words` of depth to multiply. Beyond them both operands are masked to zero.
     fn nonzero_words(&self, em: &mut Emitter, words: u32) -> Value {
         let [Some(a), Some(b)] = self.operands.map(|operand| operand.nonzero_depth(em)) else { return em.count(words) };
-        let (depth, step) = (em.b.binary(Binary::UMax, a, b), i64::from(words.min(MOST_UNROLLED)));
+        let (depth, step) = (em.b.binary(Binary::UMax, a, b), i64::from(words.min(most_unrolled(em.level))));
         let granule = step * i64::from(self.arithmetic.parts());
         let depth = em.b.binary_int(Binary::Add, depth, granule - 1);
         let steps = em.b.binary_int(Binary::UDiv, depth, granule);
@@ -238,7 +215,7 @@ impl Dot {
 
         let (zero, mut changing) = (em.count(0), vec![0, 1]);
         if let Some(turn) = turn.filter(|turn| !turn.merges) {
-            let is_first = em.b.compare_int(Compare::Eq, turn.number, 0);
+            let is_first = em.b.compare_int(Compare::Eq, turn.progress.number, 0);
             for index in changing.extract_if(.., |index| turn.is_invariant[*index]) {
                 packers[index].outlive_turn(em);
                 em.when(is_first, |em| packers[index].pack(em, zero, None));
@@ -261,13 +238,15 @@ impl Dot {
                 }
                 return vec![];
             }
-            let slot = merging.map_or(zero, |turn| em.b.binary_int(Binary::And, turn.number, i64::from(turns) - 1));
+            let slot =
+                merging.map_or(zero, |turn| em.b.binary_int(Binary::And, turn.progress.number, i64::from(turns) - 1));
             let is_full = em.b.compare_int(Compare::Eq, slot, i64::from(turns) - 1);
-            let due = merging.map_or(is_full, |turn| em.b.binary(Binary::Or, is_full, turn.is_last));
-            let (mut ahead, mut kept) = (vec![], None::<Span>);
+            let due = merging.map_or(is_full, |turn| em.b.binary(Binary::Or, is_full, turn.progress.is_last));
+            let (mut ahead, mut kept) = (vec![], vec![]);
             for &index in &changing {
                 let lines = turn.and_then(|turn| Lines::new(em, self.operands[index].value, turn, slot, turns));
-                let needed = packers[index].look_up(em, turn.map_or(zero, |turn| turn.number));
+                let needed =
+                    packers[index].look_up(em, turn.map_or(zero, |turn| turn.progress.number), extents[1 - index]);
                 em.when(needed, |em| {
                     em.nests_prefetch = lines.is_none();
                     packers[index].pack(em, slot, Some(extents[index]));
@@ -275,14 +254,7 @@ impl Dot {
                     em.nests_prefetch = true;
                 });
                 ahead.extend(lines.map(|lines| (lines, needed)));
-                // Kept panels may have left the core's caches. Programs seldom share both operands.
-                if let Some(next) = packers[index].next_panel(em) {
-                    let other = kept.unwrap_or(next);
-                    kept = Some(Span {
-                        start: em.b.select(needed, other.start, next.start),
-                        bytes: next.bytes.max(other.bytes),
-                    });
-                }
+                kept.extend(packers[index].next_panel);
             }
             let (before, own) = (em.b.binary_int(Binary::Mul, slot, words.into()), self.nonzero_words(em, words));
             let product = Product {
@@ -290,7 +262,7 @@ impl Dot {
                 scalars: packers[scalars].panel,
                 vectors: packers[vectors].panel,
                 depth: em.b.binary(Binary::Add, before, own),
-                depth_step: words.min(MOST_UNROLLED),
+                depth_step: words.min(most_unrolled(em.level)),
                 most_depth: words * turns,
                 axes: [self.axes[0], y, x],
                 extents: [extents[scalars], extents[vectors]],

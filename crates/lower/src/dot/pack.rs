@@ -4,7 +4,7 @@
 use oarlock_ir::{Binary, Cast, Elem, Value};
 
 use super::ahead::Span;
-use super::reuse::Reuse;
+use super::reuse::{Found, Reuse};
 use super::{Arithmetic, Operand};
 use crate::bits::{self, BitMap, Bits};
 use crate::emitter::Emitter;
@@ -35,6 +35,8 @@ pub struct Packer {
     reuse: Option<Reuse>,
     /// Where the panel begins in the buffer, in words.
     offset: Value,
+    /// The place that is likely to be used next, which may have left the core's caches.
+    pub next_panel: Option<Span>,
 }
 
 pub fn converted(em: &mut Emitter, value: Expr, to: Elem) -> Expr {
@@ -59,7 +61,7 @@ impl Packer {
         }
         let usable = |panel: &Panel| turns == 1 && (panel.free == 1 || !as_vectors);
         if let Some(panel) = existing_panel(em, operand, arithmetic).filter(usable) {
-            return Packer { operand, arithmetic, panel, buffer: None, granule, reuse: None, offset };
+            return Packer { operand, arithmetic, panel, buffer: None, granule, reuse: None, offset, next_panel: None };
         }
         let (free, depth) = (bits::size(operand.free), bits::size(word_depth(operand, arithmetic)) * turns);
         let skewed =
@@ -80,27 +82,20 @@ impl Packer {
         let first = em.exprs.int(Elem::I64, 0);
         let panel =
             Panel { start: em.element(buffer, word, first).pointer, batch, free: free_stride, depth: depth_stride };
-        Packer { operand, arithmetic, panel, buffer: Some(buffer), granule, reuse, offset }
+        Packer { operand, arithmetic, panel, buffer: Some(buffer), granule, reuse, offset, next_panel: None }
     }
 
     /// Moves the panel to its place for this turn, and returns whether the turn's tile must be packed.
-    pub fn look_up(&mut self, em: &mut Emitter, turn: Value) -> Value {
+    pub fn look_up(&mut self, em: &mut Emitter, turn: Value, uses: Value) -> Value {
         let Some(reuse) = &self.reuse else { return em.b.int(Elem::I1, 1) };
-        let (place, needed) = reuse.look_up(em, turn);
-        self.offset = em.b.binary_int(Binary::Mul, place, (self.panel.batch * bits::size(self.operand.batch)).into());
+        let Found { place, next_place, is_hit } = reuse.look_up(em, turn, uses);
+        let (words, word_bytes) = (self.panel.batch * bits::size(self.operand.batch), self.arithmetic.word().bytes());
+        let (first, bytes) = (em.value_at(self.panel.start, &Point::default()), words * word_bytes);
+        self.next_panel = Some(Span { start: em.b.add_ptr(first, next_place, bytes), bytes });
+        self.offset = em.b.binary_int(Binary::Mul, place, words.into());
         let offset = em.lift(self.offset);
-        self.panel.start = em.exprs.add_ptr(self.panel.start, offset, self.arithmetic.word().bytes());
-        needed
-    }
-
-    /// The place after this turn's panel, if panels are kept.
-    pub fn next_panel(&self, em: &mut Emitter) -> Option<Span> {
-        let bytes = self
-            .reuse
-            .as_ref()
-            .map(|_| self.panel.batch * bits::size(self.operand.batch) * self.arithmetic.word().bytes())?;
-        let start = em.value_at(self.panel.start, &Point::default());
-        Some(Span { start: em.b.add_bytes(start, bytes.into()), bytes })
+        self.panel.start = em.exprs.add_ptr(self.panel.start, offset, word_bytes);
+        em.b.not(is_hit)
     }
 
     pub fn outlive_turn(&self, em: &mut Emitter) {

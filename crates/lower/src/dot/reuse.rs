@@ -1,79 +1,135 @@
-//! Keeps packed panels from one of a thread's programs to the next, which often shares an operand with it.
+//! Keeps packed panels for a thread's later programs, which often share an operand with this one.
 //!
 //! A recipe that reads only memory which the launch never writes gives the same tile whenever its scalars are
-//! the same. So each turn's tile is stored with those scalars, and packed again only if they differ.
+//! the same. So each turn's tile is stored with those scalars, and packed again only if they differ. That check
+//! alone makes it right; where the panels go (`strips`) decides only how often it succeeds.
 
 use oarlock_ir::{Binary, Cast, Compare, Control, Elem, Value};
 
 use super::Operand;
+use super::strips::{Room, Strips};
 use crate::emitter::Emitter;
 use crate::scratch::Buffer;
 
-/// The most that one operand's panels may take.
-const CACHE_BYTES: u64 = 2 << 20;
-/// An operand that changed in this many programs in a row keeps only its first panel, to notice a repeat. The
-/// others then share one place, which stays in the processor's cache.
-const PATIENCE: i64 = 2;
+/// The most that one operand's panels may take…
+const CACHE_BYTES: u64 = 16 << 20;
+/// …and what they may take however small the processor's caches are.
+const SURE_BYTES: u64 = 2 << 20;
+/// Later operands of a kernel get only that.
+const MOST_LARGE_CACHES: usize = 8;
+const MOST_PANELS: u64 = 2048;
+/// No extent is this, so no tile matches a tag that begins with it.
+const NO_TILE: i64 = -1;
+
+pub struct Found {
+    pub place: Value,
+    pub next_place: Value,
+    /// Whether the tile is there already.
+    pub is_hit: Value,
+}
 
 pub struct Reuse {
     /// There is one more place, for the panels that are not kept.
     pub panels: u32,
+    panel_bytes: u64,
     turns: u32,
     keys: Vec<Value>,
     tags: Buffer,
-    /// How many turns from the first have a tag, and how many programs in a row have missed.
-    state: Buffer,
+    /// How many tiles from the first have a tag.
+    tagged: Buffer,
+    strips: Strips,
 }
 
 impl Reuse {
     /// For an operand that is packed up to `extent`, `turns` tiles to a panel.
     pub fn new(em: &mut Emitter, operand: Operand, extent: Value, turns: u32, panel_bytes: u64) -> Option<Reuse> {
-        let keys = [vec![extent], operand.scalars(em)?].concat();
-        let panels = (CACHE_BYTES / panel_bytes).min(256) as u32;
-        let tags = em.allocate(8 * keys.len() as u64 * u64::from((panels + 1) * turns));
+        let keys = [vec![extent], em.deciding_scalars(operand.value)?].concat();
+        if panel_bytes > SURE_BYTES {
+            return None;
+        }
+        em.panel_caches += 1;
+        let bytes = if em.panel_caches <= MOST_LARGE_CACHES { CACHE_BYTES } else { SURE_BYTES };
+        let panels = (bytes / panel_bytes).min(MOST_PANELS) as u32;
+        let tags = em.allocate(8 * keys.len() as u64 * u64::from(panels * turns));
         em.scratch.outlive_program(tags);
-        (panels > 0).then(|| Reuse { panels, turns, keys, tags, state: em.launch_state(2) })
+        Some(Reuse { panels, panel_bytes, turns, keys, tags, tagged: em.launch_state(1), strips: Strips::new(em) })
     }
 
-    /// Returns the place of this turn's panel, and whether the tile must be packed into it.
-    pub fn look_up(&self, em: &mut Emitter, turn: Value) -> (Value, Value) {
-        let (tagged_cell, tags) = (em.address(self.state), em.address(self.tags));
-        let b = &mut em.b;
-        let misses_cell = b.add_bytes(tagged_cell, 8);
-        let (tagged, misses) = (b.load(tagged_cell, Elem::I64), b.load(misses_cell, Elem::I64));
-        let (all, one, zero) = (b.int(Elem::I64, self.panels.into()), b.int(Elem::I64, 1), b.int(Elem::I64, 0));
-        let is_hopeful = b.compare_int(Compare::ULt, misses, PATIENCE);
-        let (kept, panel) = (b.select(is_hopeful, all, one), b.binary_int(Binary::UDiv, turn, self.turns.into()));
-        let is_kept = b.compare(Compare::ULt, panel, kept);
-        let place = b.select(is_kept, panel, all);
+    /// `uses` is how often a program multiplies by each element.
+    pub fn look_up(&self, em: &mut Emitter, turn: Value, uses: Value) -> Found {
+        let word = |&key: &Value| {
+            let bits = em.b.cast(Cast::Bitcast, key, em.b.ty(key).elem.as_int());
+            em.b.cast(Cast::ZExt, bits, Elem::I64)
+        };
+        let words: Vec<Value> = self.keys.iter().map(word).collect();
+        let is_first = em.b.compare_int(Compare::Eq, turn, 0);
+        em.when(is_first, |em| self.begin_strip(em, &words, uses));
 
-        let hit = em.branch(is_kept, |em, is_kept| {
-            let b = &mut em.b;
-            if !is_kept {
-                return vec![b.int(Elem::I1, 0)];
-            }
-            let (tag, mut hit) =
-                (b.add_ptr(tags, turn, 8 * self.keys.len() as u32), b.compare(Compare::ULt, turn, tagged));
-            for (index, &key) in self.keys.iter().enumerate() {
-                let (bits, cell) =
-                    (b.cast(Cast::Bitcast, key, b.ty(key).elem.as_int()), b.add_bytes(tag, 8 * index as i64));
-                let (word, old) = (b.cast(Cast::ZExt, bits, Elem::I64), b.load(cell, Elem::I64));
-                let same = b.compare(Compare::Eq, word, old);
-                hit = b.binary(Binary::And, hit, same);
-                b.store(cell, word);
-            }
-            let next = b.binary(Binary::Add, turn, one);
-            let tagged = b.binary(Binary::UMax, tagged, next);
-            b.store(tagged_cell, tagged);
-            vec![hit]
+        let [start, end] = self.strips.current(em);
+        let first = em.b.binary_int(Binary::Mul, start, self.turns.into());
+        let tile = em.b.binary(Binary::Add, first, turn);
+        let panel = em.b.binary_int(Binary::UDiv, tile, self.turns.into());
+        let (is_kept, spare) = (em.b.compare(Compare::ULt, panel, end), em.count(self.panels));
+        let is_hit = em.branch(is_kept, |em, is_kept| {
+            vec![if is_kept { self.swap_tag(em, tile, &words) } else { em.b.int(Elem::I1, 0) }]
         })[0];
-        // The first panel is always kept, so its first turn can decide for the rest of the loop.
-        let is_first = em.b.compare(Compare::Eq, turn, zero);
-        em.when(is_first, |em| {
-            let more = em.b.binary(Binary::Add, misses, one);
-            let misses = em.b.select(hit, zero, more);
-            em.b.store(misses_cell, misses);
+
+        // After the last panel that is kept, the grid most likely starts over.
+        let (next, first_place) = (em.b.binary_int(Binary::Add, panel, 1), em.count(0));
+        let (_, used) = self.usage(em);
+        let b = &mut em.b;
+        let (is_used, has_room) = (b.compare(Compare::ULt, next, used), b.compare(Compare::ULt, next, end));
+        let (to_read, to_fill) = (b.select(is_used, next, first_place), b.select(has_room, next, spare));
+        Found { place: b.select(is_kept, panel, spare), next_place: b.select(is_hit, to_read, to_fill), is_hit }
+    }
+
+    /// How many tiles have a tag, and how many panels those take.
+    fn usage(&self, em: &mut Emitter) -> (Value, Value) {
+        let cell = em.address(self.tagged);
+        let (tagged, turns) = (em.b.load(cell, Elem::I64), i64::from(self.turns));
+        let rounded = em.b.binary_int(Binary::Add, tagged, turns - 1);
+        (tagged, em.b.binary_int(Binary::UDiv, rounded, turns))
+    }
+
+    fn begin_strip(&self, em: &mut Emitter, words: &[Value], uses: Value) {
+        let ((tagged, used), cell) = (self.usage(em), em.address(self.tagged));
+        let (b, turns) = (&mut em.b, i64::from(self.turns));
+        let bytes = b.binary_int(Binary::UMax, em.cache_bytes, SURE_BYTES as i64);
+        let panels = b.binary_int(Binary::UDiv, bytes, self.panel_bytes as i64);
+        let panels = b.binary_int(Binary::UMin, panels, self.panels.into());
+        let used = self.strips.choose(em, words, uses, Room { used, panels });
+
+        // A strip may have ended inside a panel, and the next one begins after it.
+        let (end, one) = (em.b.binary_int(Binary::Mul, used, turns), em.count(1));
+        em.repeat([tagged, end, one], &[], |em, tile, _| {
+            let (tag, none) = (self.tag(em, tile), em.count(NO_TILE));
+            em.b.store(tag, none);
+            vec![]
         });
-        (place, em.b.not(hit))
+        em.b.store(cell, end);
+    }
+
+    fn tag(&self, em: &mut Emitter, tile: Value) -> Value {
+        let tags = em.address(self.tags);
+        em.b.add_ptr(tags, tile, 8 * self.keys.len() as u32)
+    }
+
+    /// Gives a tile a tag, and returns whether it had that one already.
+    fn swap_tag(&self, em: &mut Emitter, tile: Value, words: &[Value]) -> Value {
+        let (tag, tagged_cell) = (self.tag(em, tile), em.address(self.tagged));
+        let b = &mut em.b;
+        let tagged = b.load(tagged_cell, Elem::I64);
+        let mut hit = b.compare(Compare::ULt, tile, tagged);
+        for (index, &word) in words.iter().enumerate() {
+            let cell = b.add_bytes(tag, 8 * index as i64);
+            let old = b.load(cell, Elem::I64);
+            let same = b.compare(Compare::Eq, word, old);
+            hit = b.binary(Binary::And, hit, same);
+            b.store(cell, word);
+        }
+        let next = b.binary_int(Binary::Add, tile, 1);
+        let tagged = b.binary(Binary::UMax, tagged, next);
+        b.store(tagged_cell, tagged);
+        hit
     }
 }

@@ -80,7 +80,7 @@ impl Dot {
         let index = em.exprs.binary(Binary::Add, first, index);
         let lanes = em.element(buffer, to.elem, index);
 
-        let is_first = em.b.compare_int(Compare::Eq, turn.number, 0);
+        let is_first = em.b.compare_int(Compare::Eq, turn.progress.number, 0);
         em.when(is_first, |em| {
             let zero = Neutral::of(self.addition()).expect("sums have a zero").value(&mut em.b, to.elem.into());
             let zero = em.lift(zero);
@@ -88,7 +88,7 @@ impl Dot {
         });
         let pointer = em.exprs.reindex(lanes.pointer, &BitMap::moving([(!lane, !lane)]), 0);
         self.add(em, products, b.depth, Access { pointer, ..lanes }, Delivery::CombineLanes);
-        em.when(turn.is_last, |em| {
+        em.when(turn.progress.is_last, |em| {
             let partial = em.exprs.read(lanes);
             self.add(em, partial, lane, to, Delivery::Combine);
         });

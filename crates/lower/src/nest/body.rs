@@ -68,16 +68,45 @@ impl Body<'_> {
         })
     }
 
+    /// Covers `start..end` a vector at a time. A last vector that would pass `end` moves back and overlaps the one
+    /// before, so the nest must be repeatable unless the vectors fit.
+    pub fn overlapping_loop(
+        &self,
+        em: &mut Emitter,
+        run: &Run,
+        assumed: &Assumed,
+        [start, end]: [Value; 2],
+        sums: &[Value],
+    ) -> Vec<Value> {
+        let positions = em.count(self.axes.positions());
+        let last = em.b.binary(Binary::Sub, end, positions);
+        em.repeat([start, end, positions], sums, |em, wanted, sums| {
+            let offset = em.b.binary(Binary::SMin, wanted, last);
+            let mut step = Step::new(run, offset);
+            step.assumed = Some(assumed);
+            self.prefetches.iter().for_each(|prefetch| step.prefetch(em, prefetch));
+            let (inputs, repeated) = (self.step(em, &mut step), em.b.binary(Binary::Sub, wanted, offset));
+            let is_repeated = self.lanes_before(em, repeated);
+            let is_new = em.b.not(is_repeated);
+            self.accumulators.add(em, sums, vec![inputs], Some(is_new))
+        })
+    }
+
+    /// The mask of a vector's first `count` positions.
+    fn lanes_before(&self, em: &mut Emitter, count: Value) -> Value {
+        let (lanes, minor_lanes) = (self.axes.lanes, self.axes.minor_lanes());
+        let count = em.b.cast(Cast::Trunc, count, Elem::I32);
+        let count = em.b.splat(count, lanes);
+        let positions = em.b.lanes(Elem::I32, (0..lanes).map(|lane| (lane / minor_lanes).into()));
+        em.b.compare(Compare::SLt, positions, count)
+    }
+
     /// Covers any part of the run, whatever its masks.
     pub fn masked_loop(&self, em: &mut Emitter, run: &Run, bounds: [Value; 3], sums: &[Value]) -> Vec<Value> {
-        let (lanes, minor_lanes) = (self.axes.lanes, self.axes.minor_lanes());
         em.repeat(bounds, sums, |em, offset, sums| {
             let left = em.b.binary(Binary::Sub, bounds[1], offset);
-            let left = em.b.cast(Cast::Trunc, left, Elem::I32);
-            let left = em.b.splat(left, lanes);
-            let positions = em.b.lanes(Elem::I32, (0..lanes).map(|lane| (lane / minor_lanes).into()));
             let mut step = Step::new(run, offset);
-            step.inside = Some(em.b.compare(Compare::SLt, positions, left));
+            step.inside = Some(self.lanes_before(em, left));
             self.prefetches.iter().filter(|prefetch| !prefetch.write).for_each(|prefetch| step.prefetch(em, prefetch));
             let inputs = self.step(em, &mut step);
             self.accumulators.add(em, sums, vec![inputs], step.inside)

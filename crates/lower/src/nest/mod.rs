@@ -7,6 +7,7 @@
 mod access;
 mod axes;
 mod body;
+mod interleave;
 mod reduce;
 mod row;
 mod run;
@@ -110,6 +111,12 @@ impl Nest {
         self.stores.iter().map(|store| store.to).chain(reduced).collect()
     }
 
+    /// Roughly the instructions per vector.
+    fn cost(&self, exprs: &Exprs, axes: &Axes) -> u32 {
+        let cost_of = |part: Expr| if exprs[part].bits & axes.row == 0 { 0 } else { exprs.own_cost(part) };
+        exprs.parts(self.roots()).into_iter().map(cost_of).sum::<u32>() + self.stores.len() as u32
+    }
+
     /// The accesses made at each position.
     fn accesses(&self, exprs: &Exprs) -> Vec<Access> {
         self.stores.iter().map(|store| store.to).chain(exprs.loads(self.roots())).collect()
@@ -131,7 +138,8 @@ impl Emitter {
         }
         let accumulators = Accumulators::new(self, &nest.reductions, axes.lanes);
         let (accesses, rounds) = (nest.accesses(&self.exprs), nest.rounds.map(|(bits, _)| bits));
-        let prefetches = self.prefetches(&accesses, nest.stores.len(), &axes, rounds.unwrap_or(0));
+        let prefetches =
+            self.prefetches(&accesses, nest.stores.len(), &axes, rounds.unwrap_or(0), nest.cost(&self.exprs, &axes));
         let body =
             Body { nest: &nest, axes: &axes, accumulators: &accumulators, prefetches: &prefetches, in_step: false };
         let row = Row::new(self, body);

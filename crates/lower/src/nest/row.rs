@@ -28,7 +28,7 @@ const MASKED_ROW: u32 = 8;
 const MASKED_ROW_COST: u32 = 200;
 /// In vectors.
 pub const TINY_TILE: u32 = 4;
-/// A body that costs more than this is worth skipping in padding, and gains little from unrolling.
+/// A body that costs more than this is worth skipping in padding, and its copies go in step.
 const HEAVY: u32 = 12;
 
 #[derive(Clone)]
@@ -71,14 +71,11 @@ impl<'a> Row<'a> {
         if em.level.is_avx512() {
             cuts.retain(|part| address_cuts.contains(part) || !bounds_a_remainder(exprs, *part, axes));
         }
-        let cost_of = |part: Expr| if exprs[part].bits & axes.row == 0 { 0 } else { exprs.own_cost(part) };
-        let cost = exprs.parts(nest.roots()).into_iter().map(cost_of).sum::<u32>() + nest.stores.len() as u32;
+        let cost = nest.cost(exprs, axes);
         let unroll = match cost {
             // Each copy would have an address for each piece, and they would not fit the registers.
             _ if !axes.minor.is_empty() => 1,
-            0..=HEAVY => 4,
-            _ if cost <= 4 * HEAVY && em.level.vector_registers() >= 32 => 4,
-            _ if cost <= 4 * HEAVY => 2,
+            _ if cost <= 4 * HEAVY => 4,
             _ => 1,
         };
         // A bound on the index itself cuts every row. One that moves with the tile cuts only the last.
@@ -246,8 +243,29 @@ impl<'a> Row<'a> {
             let full = em.b.select(unmasked, full, zero);
             [vec![full], self.body.unmasked_loop(em, run, &assumed, full, unroll, sums)].concat()
         });
-        let bounds = [state[0], length, em.count(axes.positions())];
-        self.body.masked_loop(em, run, bounds, &state[1..])
+        let (mut done, mut sums) = (state[0], state[1..].to_vec());
+        if !em.level.is_avx512() && self.cost <= 4 * HEAVY && em.b.bits_of(unmasked) != Some(0) {
+            // A vector must not move back into lines that bypassed the caches.
+            let floor = em.b.select(streams, done, zero);
+            let end = self.unmasked_end(em, floor, length);
+            let end = em.b.select(unmasked, end, zero);
+            assumed.streams = false;
+            (sums, done) = (self.body.overlapping_loop(em, run, &assumed, [done, end], &sums), end);
+        }
+        let bounds = [done, length, em.count(axes.positions())];
+        self.body.masked_loop(em, run, bounds, &sums)
+    }
+
+    /// How far whole vectors, none of which begins before `floor`, can cover a run. Masks are slow before AVX-512.
+    fn unmasked_end(&self, em: &mut Emitter, floor: Value, length: Value) -> Value {
+        let (nest, positions) = (self.body.nest, i64::from(self.body.axes.positions()));
+        let (writes, reads) = self.accesses.split_at(nest.stores.len());
+        let whole = em.b.binary_int(Binary::And, length, -positions);
+        if reads.iter().any(|read| writes.iter().any(|write| write.place.may_overlap(read.place))) {
+            return whole;
+        }
+        let has_vector = em.b.compare(Compare::SLt, floor, whole);
+        em.b.select(has_vector, length, whole)
     }
 
     /// What the unmasked loop may assume, and the condition for that.

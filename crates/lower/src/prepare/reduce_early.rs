@@ -10,6 +10,9 @@ use crate::combiner::Neutral;
 
 /// Folding the lanes of a shorter row in every turn would cost more than it saves.
 const SHORTEST_ROW: u32 = 128;
+/// The turns of a tile with this many rows can mostly wait for each other (`walk/row_sums.rs`), and then fold seldom.
+const MANY_ROWS: u32 = 4;
+const SHORTEST_OF_MANY_ROWS: u32 = 32;
 
 /// `carried = op(carried, term)`, perhaps only where a mask holds, and the reduction that follows the loop.
 #[derive(Clone, Copy)]
@@ -73,7 +76,9 @@ fn plain_reduction(kernel: &Function, inst: &Inst) -> Option<Binary> {
     };
     let [Inst { op: Op::Map(Pointwise::Binary(op)), operands, results, .. }] = &combiner.insts[..] else { return None };
     let Type { elem, shape } = kernel.ty(tile);
-    let suits = usize::from(*axis) + 1 == shape.rank() && shape.dim((*axis).into()) >= SHORTEST_ROW;
+    let width = shape.dim((*axis).into());
+    let shortest = if shape.size() / width >= MANY_ROWS { SHORTEST_OF_MANY_ROWS } else { SHORTEST_ROW };
+    let suits = usize::from(*axis) + 1 == shape.rank() && width >= shortest;
     // Narrow floats and products would round or overflow too differently.
     let may_reorder = (elem.is_int() || elem >= Elem::F32) && *op != Binary::FMul && Neutral::of(*op).is_some();
     (suits && may_reorder && *operands == combiner.args && *results == combiner.yields).then_some(*op)

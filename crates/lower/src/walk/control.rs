@@ -7,15 +7,13 @@ use super::Walker;
 use super::product::InPlace;
 use crate::expr::Access;
 use crate::notes::Slowdown;
+use crate::waiting::Progress;
 
 /// Where a `for` loop stands.
 pub struct Turn {
-    /// From 0, as an `I64`.
-    pub number: Value,
-    pub is_last: Value,
-    /// The kernel's loop variable, and its value in this turn.
+    pub progress: Progress,
+    /// The kernel's loop variable.
     pub variable: Value,
-    pub index: Value,
     pub end_and_step: [Value; 2],
     pub loop_depth: usize,
     pub in_place: Vec<InPlace>,
@@ -103,7 +101,8 @@ impl<'a> Walker<'a> {
             this.receive(&body.args[1..], &slots, &carried[1..]);
             let (variable, end_and_step) = (body.args[0], [bounds[1], bounds[2]]);
             let loop_depth = this.plan[variable].loop_depth;
-            this.walk(body, Some(Turn { number, is_last, variable, index, end_and_step, loop_depth, in_place }));
+            let progress = Progress { number, is_last, index };
+            this.walk(body, Some(Turn { progress, variable, end_and_step, loop_depth, in_place }));
             [vec![next_number], this.pass(&body.yields, &slots)].concat()
         });
         self.forget(body);

@@ -50,7 +50,7 @@ impl Walker<'_> {
             }
             Some(turn) if self.plan.first_stop.is_none() => {
                 let [end, step] = turn.end_and_step;
-                let later = (0..lead).fold(turn.index, |index, _| {
+                let later = (0..lead).fold(turn.progress.index, |index, _| {
                     let next = b.binary(Binary::Add, index, step);
                     let goes_on = b.compare(Compare::SLt, next, end);
                     b.select(goes_on, next, index)

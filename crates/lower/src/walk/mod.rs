@@ -5,10 +5,12 @@ mod atomic_sum;
 mod control;
 mod demand;
 mod foresee;
+mod in_place;
 mod product;
 mod queue;
 mod recipe;
 mod reduce;
+mod row_sums;
 mod scan;
 mod serial;
 
@@ -252,6 +254,7 @@ impl<'a> Walker<'a> {
             elem: self.em.exprs[value].elem,
         };
         let mut nest = Nest::store(&mut self.em.exprs, to, value);
+        self.keep_overwritten(&mut nest);
         // What the kernel reads is in the cache anyway, and a release would not order a streaming store.
         nest.stores[0].may_stream =
             !self.plan.synchronises && !self.plan.derived_from(inst.operands[0]).meets(self.plan.read);

@@ -74,7 +74,7 @@ impl Walker<'_> {
             Some(turn) => {
                 let is_invariant = [0, 1].map(|index| self.plan[inst.operands[index]].loop_depth < turn.loop_depth);
                 let merges = in_place.is_some_and(|dot| dot.merges);
-                Some(Turn { number: turn.number, is_last: turn.is_last, merges, is_invariant, index: turn.index })
+                Some(Turn { progress: turn.progress, merges, is_invariant })
             }
             None => None,
         };

@@ -68,7 +68,10 @@ impl<'a> Walker<'a> {
             Reduction { inputs, combiner, to: to.clone(), delivery: Delivery::Replace },
         );
         let extent = self.needed_rows(&inst.operands).filter(|(rows, _)| rows & reduced == 0);
-        self.enqueue(Nest { extent, ..nest });
+        let nest = Nest { extent, ..nest };
+        if self.reduce_after_waiting(inst, &nest).is_none() {
+            self.enqueue(nest);
+        }
         if kept == 0 {
             self.queue.awaited.extend(&inst.results);
             return None;
