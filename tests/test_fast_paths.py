@@ -356,3 +356,22 @@ def test_the_end_of_a_row_counts_once(dtype, in_place):
         want = torch.cat([2 * x[:width], x[width:]])
         doubled_and_summed[(1,)](x, None if in_place else y, total, width)
         assert torch.equal(y, want) and total == want[:width].sum(dtype=torch.float32)
+
+
+@triton.jit
+def joined(a, b, out, first, second, FILL: tl.constexpr):
+    col = tl.arange(0, 256)
+    left = tl.load(a + col, col < first, FILL)
+    right = tl.load(b + col - first - 20, (col >= first + 20) & (col < first + 20 + second), 0)
+    tl.store(out + col, left + right, col < 250)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int8])
+@pytest.mark.parametrize("fill", [0, 5])
+def test_loads_that_are_off_where_the_store_is_on(dtype, fill):
+    for first, second in ((0, 0), (1, 200), (70, 3), (101, 77), (230, 0)):
+        a, b, out = integers(256, dtype=dtype), integers(256, dtype=dtype), torch.full((256,), 9, dtype=dtype)
+        want = torch.cat([a[:first], torch.full((250 - first,), fill, dtype=dtype), out[250:]])
+        want[first + 20 : first + 20 + second] += b[:second]
+        joined[(1,)](a, b, out, first, second, fill)
+        assert torch.equal(out, want)

@@ -52,4 +52,10 @@ pub struct Context {
     pub host: *const std::ffi::c_void,
     /// How much of the last-level cache a thread may fill with the packed panels of one operand.
     pub cache_bytes: u64,
+    /// [`Context::ZERO_BYTES`] of zeros, which a load that is masked off may read instead.
+    pub zeros: *const u8,
+}
+
+impl Context {
+    pub const ZERO_BYTES: usize = 256 << 10;
 }

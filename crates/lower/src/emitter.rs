@@ -23,6 +23,8 @@ pub struct Emitter {
     pub streaming: Value,
     /// See [`oarlock_abi::Context::cache_bytes`].
     pub cache_bytes: Value,
+    /// See [`oarlock_abi::Context::zeros`].
+    pub zeros: Value,
     /// How many operands of dots keep their panels so far.
     pub panel_caches: usize,
     /// What the launch may write.
@@ -52,7 +54,7 @@ impl Emitter {
         b: Builder,
         options: Options,
         [context, arena]: [Value; 2],
-        [streaming, cache_bytes]: [Value; 2],
+        [streaming, cache_bytes, zeros]: [Value; 3],
         written: Origins,
     ) -> Emitter {
         Emitter {
@@ -64,6 +66,7 @@ impl Emitter {
             arena,
             streaming,
             cache_bytes,
+            zeros,
             panel_caches: 0,
             written,
             launch_states: vec![],

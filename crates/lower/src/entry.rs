@@ -77,7 +77,8 @@ fn emit(kernel: &Function, plan: &Plan, options: Options, fetchers: Fetchers) ->
     let cached = b.compare_int(Compare::Eq, streaming, 0);
     let streaming = b.not(cached);
     let cache_bytes = load_field(&mut b, context, offset_of!(Context, cache_bytes), Elem::I64);
-    let mut em = Emitter::new(b, options, [context, arena], [streaming, cache_bytes], plan.written);
+    let zeros = load_field(&mut b, context, offset_of!(Context, zeros), Elem::Ptr);
+    let mut em = Emitter::new(b, options, [context, arena], [streaming, cache_bytes, zeros], plan.written);
     em.fetchers = fetchers;
 
     // What must be set up is known only once the programs' loop is built.

@@ -19,6 +19,7 @@ const ROWS_LEAD_BYTES: u32 = 4 << 10;
 const FIRST_LEVEL_BYTES: u32 = 8 << 10;
 /// …or out of the second.
 const LARGEST_TILE_BYTES: u32 = 128 << 10;
+const MOST_PER_ARRAY: usize = 4;
 
 #[derive(Clone, Copy)]
 pub struct Prefetch {
@@ -154,6 +155,16 @@ impl Emitter {
             let distance = self.b.binary_int(Binary::Add, distance, i64::from(LINE_BYTES) - 1);
             prefetches.push(Prefetch { access, distance, level, write: index < writes });
         }
-        prefetches
+        without_crowds(&prefetches)
     }
+}
+
+/// Many loads of one array are mostly neighbours, as in a convolution. The first, middle and last then fetch for all.
+fn without_crowds(prefetches: &[Prefetch]) -> Vec<Prefetch> {
+    let is_needed = |&(index, prefetch): &(usize, &Prefetch)| {
+        let is_alike = |other: &&Prefetch| (other.access.place, other.write) == (prefetch.access.place, prefetch.write);
+        let [before, count] = [&prefetches[..index], prefetches].map(|all| all.iter().filter(is_alike).count());
+        count <= MOST_PER_ARRAY || [0, count / 2, count - 1].contains(&before)
+    };
+    prefetches.iter().enumerate().filter(is_needed).map(|(_, prefetch)| *prefetch).collect()
 }

@@ -15,6 +15,9 @@ use crate::float_mode::DefaultFloatMode;
 use crate::threads::{self, Team};
 use crate::{Error, Kernel, helpers, host, scratch};
 
+/// Nothing writes them. They are atomic only so that they take no room in the library's file.
+static ZEROS: [AtomicU64; Context::ZERO_BYTES / 8] = [const { AtomicU64::new(0) }; _];
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Launch<'a> {
     /// One word per parameter: an address, or a scalar's bits in the low bytes.
@@ -184,6 +187,7 @@ impl Run<'_> {
             helpers: helpers::TABLE,
             host: (&raw const self.state).cast(),
             cache_bytes: self.cache_bytes,
+            zeros: ZEROS.as_ptr().cast(),
         };
         let _mode = DefaultFloatMode::enter();
         let mut fresh = true;

@@ -19,6 +19,7 @@ typedef struct Context {
     uint64_t (*helpers[4])(const struct Context *, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
     void *host;
     uint64_t cache_bytes;
+    const uint8_t *zeros;
 } Context;
 
 uint32_t oarlock_run(const Context *, uint64_t begin, uint64_t end, uint8_t *scratch, uint64_t fresh);
@@ -63,7 +64,8 @@ HELPER(math) {
     return first.bits;
 }
 
-static Context context = {.arguments = arguments, .helpers = {unexpected, math, unexpected, go_on}};
+static uint8_t zeros[256 << 10];
+static Context context = {.arguments = arguments, .zeros = zeros, .helpers = {unexpected, math, unexpected, go_on}};
 
 static void *work(void *unused) {
     uint64_t programs = (uint64_t)context.grid[0] * context.grid[1] * context.grid[2];

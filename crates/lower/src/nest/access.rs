@@ -6,6 +6,7 @@ use oarlock_ir::{Binary, Compare, Control, Elem, Loc, LoopOp, Type, Value};
 
 use super::Axes;
 use super::run::Line;
+use super::unmasked::uniform_conjuncts;
 use super::vector::Step;
 use crate::emitter::Emitter;
 use crate::expr::{Access, Expr, Place};
@@ -63,8 +64,16 @@ impl Step<'_> {
     }
 
     fn active(&mut self, em: &mut Emitter, mask: Expr) -> Value {
-        let mut active = self.inside.unwrap_or_else(|| em.b.int(Type::vector(Elem::I1, self.lanes), 1));
-        for conjunct in em.exprs.conjuncts(mask) {
+        let (mut conjuncts, mut active) = (em.exprs.conjuncts(mask), em.b.int(Type::vector(Elem::I1, self.lanes), 1));
+        if let Some(mut count) = self.inside {
+            // Without mask registers, one comparison is much cheaper than spreading each condition over the lanes.
+            let folds = |conjunct: &mut Expr| !em.level.is_avx512() && self.run.uniform(*conjunct).is_some();
+            let uniform: Vec<Value> = conjuncts.extract_if(.., folds).filter_map(|it| self.run.uniform(it)).collect();
+            let (holds, none) = (em.all(uniform), em.count(0));
+            count = em.b.select(holds, count, none);
+            active = self.lanes_before(em, count);
+        }
+        for conjunct in conjuncts {
             let holds = self.value(em, conjunct);
             active = em.b.binary(Binary::And, active, holds);
         }
@@ -73,6 +82,10 @@ impl Step<'_> {
 
     pub(super) fn load(&mut self, em: &mut Emitter, load: Expr) -> Value {
         let access = em.exprs.as_load(load).expect("only maps and loads vary");
+        if let Some(&(_, start)) = self.assumed.and_then(|assumed| assumed.diverted.iter().find(|it| it.0 == load)) {
+            let pointer = em.b.add_ptr(start, self.offset, access.elem.bytes());
+            return em.b.load(pointer, Type::vector(access.elem, self.lanes));
+        }
         let (mask, other) = (self.active(em, access.mask), self.value(em, em.exprs[load].args[2]));
         let (ty, loc) = (em.b.ty(other), em.exprs[load].loc);
         let is_array = em.exprs.as_array(load).is_some();
@@ -84,6 +97,7 @@ impl Step<'_> {
             // The lanes past a run's end are never used, and reading a little too far in the arena is harmless.
             Pattern::Pieces(starts) if is_array && starts.len() == 1 => em.b.load(starts[0], ty),
             Pattern::Pieces(starts) => {
+                let starts = self.harmless(em, access, starts);
                 let (masks, others) = (split(em, mask, starts.len()), split(em, other, starts.len()));
                 let pieces =
                     (0..starts.len()).map(|at| load_contiguous(em, starts[at], masks[at], others[at])).collect();
@@ -119,6 +133,16 @@ impl Step<'_> {
                 gather(self, em)
             }
         }
+    }
+
+    /// A load pays for a miss in the caches or the page tables even if all its lanes are off, so that one reads zeros.
+    fn harmless(&self, em: &mut Emitter, access: Access, starts: Vec<Value>) -> Vec<Value> {
+        if self.inside.is_none() || em.level.is_avx512() {
+            return starts;
+        }
+        let uniform: Vec<Value> = uniform_conjuncts(em, self.run, access.mask).into_iter().map(|it| it.1).collect();
+        let may_be_on = em.all(uniform);
+        starts.into_iter().map(|start| em.b.select(may_be_on, start, em.zeros)).collect()
     }
 
     fn note(&self, em: &mut Emitter, access: Access, loc: Loc, slowdown: Slowdown) {
@@ -157,8 +181,16 @@ impl Step<'_> {
             em.b.effect(LoopOp::Scatter, &[pointers, value, mask]);
         };
         let streams = self.assumed.is_some_and(|assumed| assumed.streams) && em.b.bits_of(mask) == Some(1);
+        let is_private = matches!(access.place, Place::Scratch(_)) && !em.level.is_avx512();
         match self.pattern(em, access) {
             Pattern::Pieces(starts) if streams => em.b.effect(LoopOp::StreamingStore, &[starts[0], value]),
+            // No other thread sees the arena, and before AVX-512 a masked store costs many times this.
+            Pattern::Pieces(starts) if starts.len() == 1 && is_private && em.b.bits_of(mask).is_none() => {
+                // Or LLVM would make a masked store of it again.
+                let old = em.b.op(LoopOp::Load { volatile: true }, &[starts[0]], em.b.ty(value));
+                let blended = em.b.select(mask, value, old);
+                em.b.store(starts[0], blended);
+            }
             Pattern::Pieces(starts) => {
                 let (masks, values) = (split(em, mask, starts.len()), split(em, value, starts.len()));
                 (0..starts.len()).for_each(|at| store_contiguous(em, starts[at], values[at], masks[at]));

@@ -1,6 +1,7 @@
 //! Chooses a nest's loops: which bits of the index lie across the lanes of a vector, and which are counted.
 
 use oarlock_ir::Elem;
+use rustc_hash::FxHashSet;
 
 use super::{Nest, Stride};
 use crate::bits::{self, BitMap, Bits};
@@ -104,11 +105,19 @@ fn access_cost(exprs: &Exprs, access: Access, set: Bits, is_store: bool) -> u32 
     }
 }
 
-/// The type that decides how many lanes fit a register. Copies of narrow types take more lanes than arithmetic.
+/// The type that decides how many lanes fit a register. Narrow types take more lanes if they are only copied, or are
+/// integers all the way.
 fn widest_data(exprs: &Exprs, nest: &Nest) -> Elem {
-    let is_copy = |store: &super::Store| exprs.as_load(store.value).is_some() || exprs[store.value].bits == 0;
-    let widest = nest.stores.iter().map(|store| store.to.elem.as_int()).max();
-    widest
-        .filter(|_| nest.reductions.is_empty() && nest.stores.iter().all(is_copy))
-        .map_or(Elem::I32, |elem| elem.min(Elem::I32))
+    let mut pending: Vec<Expr> = nest.stores.iter().map(|store| store.value).collect();
+    let (mut seen, mut widest) = (FxHashSet::default(), nest.stores.iter().map(|store| store.to.elem.as_int()).max());
+    while let Some(part) = pending.pop() {
+        let data = &exprs[part];
+        if data.bits == 0 || !seen.insert(part) {
+            continue;
+        }
+        let is_load = exprs.as_load(part).is_some();
+        widest = widest.max(Some(if data.elem.is_float() && !is_load { Elem::I32 } else { data.elem.as_int() }));
+        pending.extend(data.args.iter().filter(|_| !is_load));
+    }
+    widest.filter(|_| nest.reductions.is_empty()).map_or(Elem::I32, |elem| elem.min(Elem::I32))
 }

@@ -1,6 +1,6 @@
 //! The vector loops themselves.
 
-use oarlock_ir::{Binary, Cast, Compare, Control, Elem, Value};
+use oarlock_ir::{Binary, Control, Value};
 
 use super::access::split;
 use super::reduce::Accumulators;
@@ -86,19 +86,10 @@ impl Body<'_> {
             step.assumed = Some(assumed);
             self.prefetches.iter().for_each(|prefetch| step.prefetch(em, prefetch));
             let (inputs, repeated) = (self.step(em, &mut step), em.b.binary(Binary::Sub, wanted, offset));
-            let is_repeated = self.lanes_before(em, repeated);
+            let is_repeated = step.lanes_before(em, repeated);
             let is_new = em.b.not(is_repeated);
             self.accumulators.add(em, sums, vec![inputs], Some(is_new))
         })
-    }
-
-    /// The mask of a vector's first `count` positions.
-    fn lanes_before(&self, em: &mut Emitter, count: Value) -> Value {
-        let (lanes, minor_lanes) = (self.axes.lanes, self.axes.minor_lanes());
-        let count = em.b.cast(Cast::Trunc, count, Elem::I32);
-        let count = em.b.splat(count, lanes);
-        let positions = em.b.lanes(Elem::I32, (0..lanes).map(|lane| (lane / minor_lanes).into()));
-        em.b.compare(Compare::SLt, positions, count)
     }
 
     /// Covers any part of the run, whatever its masks.
@@ -106,10 +97,11 @@ impl Body<'_> {
         em.repeat(bounds, sums, |em, offset, sums| {
             let left = em.b.binary(Binary::Sub, bounds[1], offset);
             let mut step = Step::new(run, offset);
-            step.inside = Some(self.lanes_before(em, left));
+            step.inside = Some(left);
             self.prefetches.iter().filter(|prefetch| !prefetch.write).for_each(|prefetch| step.prefetch(em, prefetch));
             let inputs = self.step(em, &mut step);
-            self.accumulators.add(em, sums, vec![inputs], step.inside)
+            let inside = step.lanes_before(em, left);
+            self.accumulators.add(em, sums, vec![inputs], Some(inside))
         })
     }
 

@@ -14,6 +14,7 @@ mod run;
 mod streaming;
 mod stride;
 mod transpose;
+mod unmasked;
 mod vector;
 
 use oarlock_ir::{Cast, Control, Elem, Loc, Value};

@@ -8,14 +8,13 @@ use oarlock_abi::Level;
 use oarlock_ir::{Binary, Compare, Control, Elem, Pointwise, Value};
 use rustc_hash::FxHashSet;
 
-use super::access::may_be_contiguous;
 use super::body::Body;
-use super::run::Form;
+use super::unmasked::uniform_conjuncts;
 use super::vector::Assumed;
-use super::{Axes, Nest, Point, Reduction, Run, Stride, streaming};
+use super::{Axes, Nest, Point, Reduction, Run, Store, Stride, streaming};
 use crate::bits;
 use crate::emitter::Emitter;
-use crate::expr::{Access, Expr, Exprs, Node};
+use crate::expr::{Access, Expr, Exprs, Node, Place};
 use crate::prefetch::Prefetch;
 
 /// Rows of up to this many vectors get a loop of fixed length, since finding their runs would show.
@@ -87,9 +86,13 @@ impl<'a> Row<'a> {
             && vectors * cost <= MASKED_ROW_COST
             && cuts.difference(&address_cuts).any(is_bound);
         let streams = streaming::is_possible(exprs, nest, axes).then_some(em.streaming);
+        // Several vectors are narrowed in fewer instructions together.
+        let narrows = |store: &Store| store.to.elem.bytes() * axes.lanes < em.level.vector_bytes();
         let in_step = axes.minor.is_empty()
             && nest.rounds.is_none()
-            && (cost > HEAVY || nest.reductions.iter().any(|reduction| reduction.inputs.len() > 1));
+            && (cost > HEAVY
+                || nest.stores.iter().any(narrows)
+                || nest.reductions.iter().any(|reduction| reduction.inputs.len() > 1));
         let mut row = Row {
             body: Body { in_step, ..body },
             accesses,
@@ -158,7 +161,7 @@ impl<'a> Row<'a> {
     ) -> Vec<Value> {
         let axes = self.body.axes;
         let (length, cached) = (bits::size(axes.row), streams.map(|streams| em.b.not(streams)));
-        let (assumed, unmasked) = self.unmasked(em, run);
+        let (assumed, unmasked) = self.body.unmasked(em, run, false);
         let assumed = Assumed { held: self.held.clone(), ..assumed };
         let reaches_end = em.b.compare_int(Compare::Eq, run.last, i64::from(length) - 1);
         let whole = em.all([reaches_end, unmasked, run.exact].into_iter().chain(cached));
@@ -233,7 +236,7 @@ impl<'a> Row<'a> {
         sums: &[Value],
     ) -> Vec<Value> {
         let (axes, zero) = (self.body.axes, em.count(0));
-        let (mut assumed, unmasked) = self.unmasked(em, run);
+        let (mut assumed, unmasked) = self.body.unmasked(em, run, !em.level.is_avx512());
         let unmasked = if bits::size(axes.row) > axes.positions() { unmasked } else { em.b.int(Elem::I1, 0) };
         let streams = streams.unwrap_or_else(|| em.b.int(Elem::I1, 0));
         let state = em.branch(streams, |em, streams| {
@@ -268,30 +271,6 @@ impl<'a> Row<'a> {
         em.b.select(has_vector, length, whole)
     }
 
-    /// What the unmasked loop may assume, and the condition for that.
-    fn unmasked(&self, em: &mut Emitter, run: &Run) -> (Assumed, Value) {
-        let (mut assumed, mut conditions) = (Assumed::default(), vec![]);
-        for (index, &access) in self.accesses.iter().enumerate() {
-            // A scalar load is made once for the run, under its own mask.
-            let is_load = index >= self.body.nest.stores.len();
-            if is_load && run.uniform(access.pointer).is_some() && run.uniform(access.mask).is_some() {
-                continue;
-            }
-            for (conjunct, holds) in uniform_conjuncts(em, run, access.mask) {
-                assumed.true_masks.push(conjunct);
-                conditions.push(holds);
-            }
-            if let Form::Linear(line) = run.known(access.pointer)
-                && self.body.axes.minor.is_empty()
-                && may_be_contiguous(em, access, line.step)
-            {
-                assumed.contiguous.push(access.pointer);
-                conditions.push(em.b.compare_int(Compare::Eq, line.step, access.elem.bytes().into()));
-            }
-        }
-        (assumed, em.all(conditions))
-    }
-
     fn padding(&self, em: &mut Emitter, run: &mut Run) -> Option<Padding> {
         let (off, mut known, mut conditions) = (em.exprs.truth(false), vec![], vec![]);
         for access in &self.accesses {
@@ -309,10 +288,15 @@ impl<'a> Row<'a> {
         }
         let mut nest = self.body.nest.clone();
         nest.map_roots(|root| em.exprs.replace(root, &known));
-        nest.stores.retain(|store| store.to.mask != off);
+        let changes_nothing = |em: &mut Emitter, store: &Store| {
+            store.to.mask == off
+                || (matches!(store.to.place, Place::Scratch(_)) && store.value == em.exprs.read(store.to))
+        };
+        nest.stores.retain(|store| !changes_nothing(em, store));
         // Analysis makes the uniform loads at once, also where there is no padding, so none may be of its own making.
         let has_new_load = em.exprs.loads(nest.roots()).iter().any(|load| !self.accesses.contains(load));
-        if conditions.is_empty() || has_new_load || (self.cost <= HEAVY && !nest.stores.is_empty()) {
+        let is_quick_masked = em.level.is_avx512() && self.cost <= HEAVY && !nest.stores.is_empty();
+        if conditions.is_empty() || has_new_load || is_quick_masked {
             return None;
         }
         run.analyse_nest(em, &nest);
@@ -373,11 +357,6 @@ fn hold_invariant_reads(em: &mut Emitter, nest: &Nest, axes: &Axes) -> Vec<(Expr
         (read, (0..vectors).map(vector).collect())
     };
     reads.into_iter().map(hold).collect()
-}
-
-/// The parts of a mask that are constant along the run.
-fn uniform_conjuncts(em: &mut Emitter, run: &Run, mask: Expr) -> Vec<(Expr, Value)> {
-    em.exprs.conjuncts(mask).into_iter().filter_map(|part| Some((part, run.uniform(part)?))).collect()
 }
 
 /// Whether the first or last element of the run is sure to win, as in the padding of an argmax.

@@ -1,6 +1,6 @@
 //! One turn of a vector loop: the values of expressions in its lanes.
 
-use oarlock_ir::{Binary, Cast, Elem, Type, Value};
+use oarlock_ir::{Binary, Cast, Compare, Elem, Type, Value};
 use rustc_hash::FxHashMap;
 
 use super::run::{Form, Line, Run};
@@ -13,6 +13,8 @@ pub struct Assumed {
     pub true_masks: Vec<Expr>,
     /// Pointers that step by one element.
     pub contiguous: Vec<Expr>,
+    /// Loads that need no mask, each with its address at the start of the run.
+    pub diverted: Vec<(Expr, Value)>,
     /// Whether the stores are aligned, and should bypass the caches.
     pub streams: bool,
     /// Reads whose vectors, from the start of the row, are loaded already.
@@ -23,10 +25,10 @@ pub struct Assumed {
 pub struct Step<'a> {
     pub(super) run: &'a Run<'a>,
     /// How far into the run the first lane is.
-    offset: Value,
+    pub(super) offset: Value,
     /// Those of the run's axes, or a multiple.
     pub(super) lanes: u32,
-    /// The lanes that are still inside the run, unless all are.
+    /// How many positions from the first lane on are still inside the run, unless all are.
     pub(super) inside: Option<Value>,
     pub(super) assumed: Option<&'a Assumed>,
     values: FxHashMap<Expr, Value>,
@@ -65,6 +67,15 @@ impl<'a> Step<'a> {
     fn is_assumed(&self, em: &mut Emitter, expr: Expr) -> bool {
         let Some(assumed) = self.assumed.filter(|_| em.exprs[expr].elem == Elem::I1) else { return false };
         em.exprs.conjuncts(expr).iter().all(|conjunct| assumed.true_masks.contains(conjunct))
+    }
+
+    /// The mask of a vector's first `count` positions.
+    pub(super) fn lanes_before(&self, em: &mut Emitter, count: Value) -> Value {
+        let (lanes, minor_lanes) = (self.lanes, self.run.axes.minor_lanes());
+        let count = em.b.cast(Cast::Trunc, count, Elem::I32);
+        let count = em.b.splat(count, lanes);
+        let positions = em.b.lanes(Elem::I32, (0..lanes).map(|lane| (lane / minor_lanes).into()));
+        em.b.compare(Compare::SLt, positions, count)
     }
 
     /// The value of `line` in the first lane.

@@ -1,0 +1,68 @@
+//! When a run can take a loop without masks.
+
+use oarlock_abi::Context;
+use oarlock_ir::{Compare, Value};
+
+use super::Run;
+use super::access::may_be_contiguous;
+use super::body::Body;
+use super::run::Form;
+use super::vector::Assumed;
+use crate::bits;
+use crate::emitter::Emitter;
+use crate::expr::{Access, Expr};
+
+impl Body<'_> {
+    /// What the unmasked loop may assume, and the condition for that. With `diverts`, a load that gives zeros may be
+    /// off while the stores are on, as at the border of a convolution.
+    pub fn unmasked(&self, em: &mut Emitter, run: &Run, diverts: bool) -> (Assumed, Value) {
+        let (mut assumed, mut conditions) = (Assumed::default(), vec![]);
+        let stores = self.nest.stores.iter().map(|store| (None, store.to));
+        let loads = em.exprs.parts(self.nest.roots()).into_iter();
+        let loads = loads.filter_map(|part| Some((Some(part), em.exprs.as_load(part)?)));
+        for (load, access) in stores.chain(loads).collect::<Vec<_>>() {
+            // A scalar load is made once for the run, under its own mask.
+            if load.is_some() && run.uniform(access.pointer).is_some() && run.uniform(access.mask).is_some() {
+                continue;
+            }
+            let (mut start, size) = (None, access.elem.bytes().into());
+            if let Form::Linear(line) = run.known(access.pointer)
+                && self.axes.minor.is_empty()
+            {
+                let is_guarded = may_be_contiguous(em, access, line.step);
+                if is_guarded {
+                    assumed.contiguous.push(access.pointer);
+                    conditions.push(em.b.compare_int(Compare::Eq, line.step, size));
+                }
+                start = (is_guarded || em.b.int_of(line.step) == Some(size)).then_some(line.start);
+            }
+            let mut open = uniform_conjuncts(em, run, access.mask);
+            let is_all_uniform = open.len() == em.exprs.conjuncts(access.mask).len();
+            open.retain(|(conjunct, _)| !assumed.true_masks.contains(conjunct));
+            match load.zip(start) {
+                Some((load, start)) if diverts && is_all_uniform && self.may_read_zeros(em, load, access) => {
+                    let is_on = em.all(open.into_iter().map(|(_, holds)| holds));
+                    assumed.diverted.push((load, em.b.select(is_on, start, em.zeros)));
+                }
+                _ => open.into_iter().for_each(|(conjunct, holds)| {
+                    assumed.true_masks.push(conjunct);
+                    conditions.push(holds);
+                }),
+            }
+        }
+        (assumed, em.all(conditions))
+    }
+
+    /// A nest that only reduces has quicker ways through its padding.
+    fn may_read_zeros(&self, em: &Emitter, load: Expr, access: Access) -> bool {
+        let row_bytes = bits::size(self.axes.row) as usize * access.elem.bytes() as usize;
+        em.exprs.bits_of(em.exprs[load].args[2]) == Some(0)
+            && row_bytes <= Context::ZERO_BYTES
+            && !self.nest.stores.is_empty()
+    }
+}
+
+/// The parts of a mask that are constant along the run.
+pub fn uniform_conjuncts(em: &mut Emitter, run: &Run, mask: Expr) -> Vec<(Expr, Value)> {
+    em.exprs.conjuncts(mask).into_iter().filter_map(|part| Some((part, run.uniform(part)?))).collect()
+}
