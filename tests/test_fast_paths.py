@@ -375,3 +375,35 @@ def test_loads_that_are_off_where_the_store_is_on(dtype, fill):
         want[first + 20 : first + 20 + second] += b[:second]
         joined[(1,)](a, b, out, first, second, fill)
         assert torch.equal(out, want)
+
+
+@triton.jit
+def swapped_pairs(x, out, low, high):
+    col = tl.arange(0, 128)
+    even, odd = tl.split(tl.reshape(tl.load(x + col, (low <= col) & (col < high), 0), (64, 2)))
+    tl.store(out + col, tl.interleave(odd, even) + tl.load(x + col, col >= low, 0), col < high)
+
+
+def test_bounds_that_fall_between_and_within_pairs():
+    x = torch.arange(1.0, 129.0)
+    for low, high in ((0, 128), (0, 96), (0, 97), (3, 70), (18, 19), (19, 20), (41, 127), (50, 0)):
+        out, col = torch.full((128,), -1.0), torch.arange(128)
+        swapped_pairs[(1,)](x, out, low, high)
+        swapped = (x * (col >= low) * (col < high)).view(64, 2).flip(1).flatten()
+        assert torch.equal(out, torch.where(col < high, swapped + x * (col >= low), -1))
+
+
+@triton.jit
+def narrow_copy(x, out, height, width, stride):
+    row, col = tl.arange(0, 64)[:, None], tl.arange(0, 4)[None, :]
+    inside = (row < height) & (col < width)
+    tl.store(out + row * stride + col, tl.load(x + row * stride + col, inside) + 1, inside)
+
+
+@pytest.mark.parametrize("width", [0, 2, 3, 4])
+def test_narrow_rows_that_are_full_or_not(width):
+    for height in (0, 7, 64):
+        x, out, want = integers(64, 9), torch.zeros(64, 9), torch.zeros(64, 9)
+        want[:height, :width] = x[:height, :width] + 1
+        narrow_copy[(1,)](x, out, height, width, 9)
+        assert torch.equal(out, want)

@@ -83,7 +83,7 @@ impl Step<'_> {
     pub(super) fn load(&mut self, em: &mut Emitter, load: Expr) -> Value {
         let access = em.exprs.as_load(load).expect("only maps and loads vary");
         if let Some(&(_, start)) = self.assumed.and_then(|assumed| assumed.diverted.iter().find(|it| it.0 == load)) {
-            let pointer = em.b.add_ptr(start, self.offset, access.elem.bytes());
+            let pointer = em.b.add_ptr(start, self.offset, access.elem.bytes() * self.run.axes.minor_lanes());
             return em.b.load(pointer, Type::vector(access.elem, self.lanes));
         }
         let (mask, other) = (self.active(em, access.mask), self.value(em, em.exprs[load].args[2]));
@@ -135,14 +135,15 @@ impl Step<'_> {
         }
     }
 
-    /// A load pays for a miss in the caches or the page tables even if all its lanes are off, so that one reads zeros.
+    /// A load pays for a miss in the caches or the page tables even if all its lanes are off, so that one aims at memory
+    /// that is in use.
     fn harmless(&self, em: &mut Emitter, access: Access, starts: Vec<Value>) -> Vec<Value> {
         if self.inside.is_none() || em.level.is_avx512() {
             return starts;
         }
         let uniform: Vec<Value> = uniform_conjuncts(em, self.run, access.mask).into_iter().map(|it| it.1).collect();
         let may_be_on = em.all(uniform);
-        starts.into_iter().map(|start| em.b.select(may_be_on, start, em.zeros)).collect()
+        starts.into_iter().map(|start| em.b.select(may_be_on, start, em.context)).collect()
     }
 
     fn note(&self, em: &mut Emitter, access: Access, loc: Loc, slowdown: Slowdown) {

@@ -71,7 +71,7 @@ pub struct Run<'a> {
     pub point: Point,
     /// Its length less one. It shrinks as forms are found, so read it after all of them.
     pub last: Value,
-    /// Whether no integer wraps between the minor lanes of one position, which no length could mend.
+    /// Whether no integer wraps, and no bound falls, between the minor lanes of one position: no length mends that.
     pub exact: Value,
     /// The comparisons that may end the run. `None` if nothing may, so that whatever would is varying.
     cuts: Option<&'a FxHashSet<Expr>>,
@@ -336,8 +336,11 @@ impl<'a> Run<'a> {
     fn less(&mut self, em: &mut Emitter, a: &Line, b: &Line, signed: bool) -> Option<Value> {
         let elem = em.b.ty(a.start).elem;
         let closing = em.b.int_of(a.step)?.checked_sub(em.b.int_of(b.step)?)?;
-        if a.has_minor() || b.has_minor() || elem == Elem::Ptr {
+        if elem == Elem::Ptr {
             return None;
+        }
+        if a.has_minor() || b.has_minor() {
+            return self.less_in_minor_lanes(em, [a, b], closing, signed);
         }
         self.keep_from_wrapping(em, a, signed)?;
         self.keep_from_wrapping(em, b, signed)?;
@@ -351,6 +354,38 @@ impl<'a> Run<'a> {
             self.limit(em, room, closing);
         }
         Some(less)
+    }
+
+    /// The same for all lanes of a position, as in pairs along a row. One that the bound falls within is inexact.
+    fn less_in_minor_lanes(
+        &mut self,
+        em: &mut Emitter,
+        [a, b]: [&Line; 2],
+        closing: i64,
+        signed: bool,
+    ) -> Option<Value> {
+        let elem = em.b.ty(a.start).elem;
+        let offsets = |line: &Line| Vec::from_iter(line.minor.iter().map(|&offset| elem.signed(offset as u64)));
+        let spread = offsets(if a.has_minor() { a } else { b });
+        let (low, high) = (*spread.iter().min()?, *spread.iter().max()?);
+        // On AVX-512 the mask costs nothing.
+        if em.level.is_avx512() || a.has_minor() == b.has_minor() || high.abs_diff(low) >= closing.unsigned_abs() {
+            return None;
+        }
+        self.keep_from_wrapping(em, a, signed)?;
+        self.keep_from_wrapping(em, b, signed)?;
+        let mut in_lane = |offset: i64| {
+            let [a, b] = [a, b].map(|line| Line {
+                start: em.b.binary_int(Binary::Add, line.start, if line.has_minor() { offset } else { 0 }),
+                step: line.step,
+                minor: vec![0; line.minor.len()],
+            });
+            self.less(em, &a, &b, signed)
+        };
+        let (lowest, highest) = (in_lane(low)?, in_lane(high)?);
+        let agree = em.b.compare(Compare::Eq, lowest, highest);
+        self.exact = em.b.binary(Binary::And, self.exact, agree);
+        Some(lowest)
     }
 
     /// The quotient is uniform and the remainder linear, until the remainder reaches the divisor.

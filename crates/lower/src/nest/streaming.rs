@@ -20,7 +20,7 @@ pub fn is_possible(exprs: &Exprs, nest: &Nest, axes: &Axes) -> bool {
     let suits = |store: &super::Store| {
         let bytes = store.to.elem.bytes();
         store.may_stream
-            && exprs.stride(store.to, axes.row) == Stride::Known(1)
+            && matches!(exprs.stride(store.to, axes.row), Stride::Known(1) | Stride::Runtime)
             && bits::size(axes.row) * bytes >= SHORTEST_ROW_BYTES
             && axes.lanes * bytes >= 16
     };
@@ -53,8 +53,11 @@ pub fn align(em: &mut Emitter, run: &mut Run, nest: &Nest, wanted: Value) -> Opt
         let address = em.b.cast(Cast::Bitcast, line.start, Elem::I64);
         let within = em.b.binary_int(Binary::And, address, i64::from(LINE_BYTES) - 1);
         aligned.push(em.b.compare_int(Compare::Eq, within, 0));
+        let is_dense = em.b.compare_int(Compare::Eq, line.step, bytes);
+        aligned.push(is_dense);
         if index == 0 {
-            let stays = em.b.not(wanted);
+            let may_stream = em.all([wanted, is_dense]);
+            let stays = em.b.not(may_stream);
             let stays = em.b.binary(Binary::Or, stays, aligned[1]);
             let (room, endless) = (em.b.binary_int(Binary::Xor, within, i64::from(LINE_BYTES) - 1), em.count(-1));
             let room = em.b.select(stays, endless, room);

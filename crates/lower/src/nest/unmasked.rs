@@ -1,13 +1,13 @@
 //! When a run can take a loop without masks.
 
 use oarlock_abi::Context;
-use oarlock_ir::{Compare, Value};
+use oarlock_ir::{Compare, Elem, LoopOp, Value};
 
-use super::Run;
 use super::access::may_be_contiguous;
 use super::body::Body;
 use super::run::Form;
 use super::vector::Assumed;
+use super::{Run, Step};
 use crate::bits;
 use crate::emitter::Emitter;
 use crate::expr::{Access, Expr};
@@ -26,18 +26,19 @@ impl Body<'_> {
                 continue;
             }
             let (mut start, size) = (None, access.elem.bytes().into());
-            if let Form::Linear(line) = run.known(access.pointer)
-                && self.axes.minor.is_empty()
-            {
-                let is_guarded = may_be_contiguous(em, access, line.step);
+            if let Form::Linear(line) = run.known(access.pointer) {
+                let is_guarded = self.axes.minor.is_empty() && may_be_contiguous(em, access, line.step);
                 if is_guarded {
                     assumed.contiguous.push(access.pointer);
                     conditions.push(em.b.compare_int(Compare::Eq, line.step, size));
                 }
-                start = (is_guarded || em.b.int_of(line.step) == Some(size)).then_some(line.start);
+                let offsets = line.minor.iter().copied().chain(em.b.int_of(line.step));
+                let is_dense = offsets.eq((0..=line.minor.len() as i64).map(|lane| lane * size));
+                start = (is_guarded || is_dense).then_some(line.start);
             }
             let mut open = uniform_conjuncts(em, run, access.mask);
             let is_all_uniform = open.len() == em.exprs.conjuncts(access.mask).len();
+            open.extend(self.narrow_conjuncts(em, run, access.mask));
             open.retain(|(conjunct, _)| !assumed.true_masks.contains(conjunct));
             match load.zip(start) {
                 Some((load, start)) if diverts && is_all_uniform && self.may_read_zeros(em, load, access) => {
@@ -53,9 +54,25 @@ impl Body<'_> {
         (assumed, em.all(conditions))
     }
 
+    /// The parts of a mask that differ only along the narrow axes, each with whether it is on in every lane.
+    fn narrow_conjuncts(&self, em: &mut Emitter, run: &Run, mask: Expr) -> Vec<(Expr, Value)> {
+        let (mut conjuncts, minor) = (em.exprs.conjuncts(mask), self.axes.minor_bits());
+        conjuncts.retain(|&part| {
+            let data = &em.exprs[part];
+            !em.level.is_avx512() && data.bits & minor != 0 && data.bits & self.axes.row == 0 && !data.has_load
+        });
+        let everywhere = |part: Expr| {
+            let holds = Step::new(run, em.count(0)).value(em, part);
+            let fails = em.b.not(holds);
+            let fails_somewhere = em.b.op(LoopOp::Any, &[fails], Elem::I1);
+            (part, em.b.not(fails_somewhere))
+        };
+        conjuncts.into_iter().map(everywhere).collect()
+    }
+
     /// A nest that only reduces has quicker ways through its padding.
     fn may_read_zeros(&self, em: &Emitter, load: Expr, access: Access) -> bool {
-        let row_bytes = bits::size(self.axes.row) as usize * access.elem.bytes() as usize;
+        let row_bytes = bits::size(self.axes.row | self.axes.minor_bits()) as usize * access.elem.bytes() as usize;
         em.exprs.bits_of(em.exprs[load].args[2]) == Some(0)
             && row_bytes <= Context::ZERO_BYTES
             && !self.nest.stores.is_empty()
