@@ -30,35 +30,31 @@ def normalise_and_rotate(
     v: tl.tensor,
     batch: tl.int64,
     tokens: tl.int64,
-    heads: tl.int64,
-    dim: tl.int64,
-    table_heads: tl.int64,
+    width: tl.int64,
+    table_width: tl.int64,
     epsilon: tl.float32,
-    HEADS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """One program for each token. Neighbouring programs share a position, and so its matrices."""
-    token, width = tl.program_id(0) // batch, heads * dim
+    token = tl.program_id(0) // batch
     row = tl.program_id(0) % batch * tokens + token
-    matrices += token * table_heads * 2 * dim
-    head_stride = tl.where(table_heads == 1, 0, 2 * dim)
+    matrices += token * table_width * 2
     weights, biases, outs = (q_weight, k_weight), (q_bias, k_bias), (q, k)
     for which in tl.static_range(2):
         source = x + (3 * row + which) * width
-        mean, gain = row_moments(source + tl.zeros((1, 1), tl.int32), True, width, epsilon, HEADS * BLOCK)
-        for first_head in range(0, heads, HEADS):
-            for start in range(0, dim, BLOCK):
-                head, column = first_head + tl.arange(0, HEADS)[:, None], start + tl.arange(0, BLOCK)[None, :]
-                at, inside = head * dim + column, (head < heads) & (column < dim)
-                value = (load_float(source + at, inside) - mean) * gain
-                even, odd = pairs(affine(value, weights[which], biases[which], at, inside))
-                entry = 2 * start + tl.arange(0, 2 * BLOCK)[None, :]
-                entries = matrices + head * head_stride + entry
-                of_even, of_odd = pairs(load_float(entries, (head < heads) & (entry < 2 * dim)))
-                value = tl.interleave(even, even) * of_even + tl.interleave(odd, odd) * of_odd
-                tl.store(outs[which] + row * width + at, value, inside)
-    for start in range(0, width, HEADS * BLOCK):
-        along = start + tl.arange(0, HEADS * BLOCK)
+        mean, gain = row_moments(source + tl.zeros((1, 1), tl.int32), True, width, epsilon, BLOCK)
+        for start in range(0, width, BLOCK):
+            at = start + tl.arange(0, BLOCK)[None, :]
+            value = (load_float(source + at, at < width) - mean) * gain
+            even, odd = pairs(affine(value, weights[which], biases[which], at, at < width))
+            # Heads that share a table wrap around it.
+            pair = start // 2 + tl.arange(0, BLOCK // 2)[:, None]
+            entries = tl.load(matrices + pair % (table_width // 2) * 4 + tl.arange(0, 4)[None, :])
+            of_even, of_odd = pairs(tl.reshape(entries.to(tl.float32), (1, 2 * BLOCK)))
+            value = tl.interleave(even, even) * of_even + tl.interleave(odd, odd) * of_odd
+            tl.store(outs[which] + row * width + at, value, at < width)
+    for start in range(0, width, BLOCK):
+        along = start + tl.arange(0, BLOCK)
         tl.store(v + row * width + along, tl.load(x + (3 * row + 2) * width + along, along < width), along < width)
 
 
@@ -93,9 +89,9 @@ def fused_rotary_emb(
     )
     require_floats_of_shape([channels // 3], **norms)
     q, k, v = (oarlock.empty((*batch, tokens, heads, dim), x.dtype) for _ in range(3))
-    sizes = math.prod(batch), tokens, heads, dim, table_heads
+    sizes = math.prod(batch), tokens, heads * dim, table_heads * dim
     grid = (math.prod(batch) * tokens,)
-    normalise_and_rotate[grid](x, *norms.values(), freqs_cis, q, k, v, *sizes, epsilon, HEADS=16, BLOCK=128)
+    normalise_and_rotate[grid](x, *norms.values(), freqs_cis, q, k, v, *sizes, epsilon, BLOCK=2048)
     return q, k, v
 
 
