@@ -407,3 +407,19 @@ def test_narrow_rows_that_are_full_or_not(width):
         want[:height, :width] = x[:height, :width] + 1
         narrow_copy[(1,)](x, out, height, width, 9)
         assert torch.equal(out, want)
+
+
+@triton.jit
+def mixed_row_totals(x, y, z, out, n):
+    row, total = tl.arange(0, 16), tl.zeros((16,), tl.float32)
+    for done in range(0, n, 32):
+        col = done + tl.arange(0, 32)[None, :]
+        across = row[:, None] + col * 16
+        total += tl.sum(tl.load(x + row[:, None] * n + col) * tl.load(y + across) * tl.load(z + across), 1)
+    tl.store(out + row, total)
+
+
+def test_row_sums_whose_loads_mostly_run_across_the_rows():
+    x, y, z, out = integers(16, 320), integers(320, 16), integers(320, 16), torch.empty(16)
+    mixed_row_totals[(1,)](x, y, z, out, 320)
+    assert torch.equal(out, (x * y.T * z.T).sum(1))

@@ -75,7 +75,8 @@ pub struct Nest {
     pub reduced: Bits,
     /// An axis, not reduced over, and a position from which on it may be left out.
     pub extent: Option<(Bits, Value)>,
-    /// Bits outside the domain that the reductions are over too, and how many of their positions exist.
+    /// Bits outside the domain that the reductions are over too, and how many of their positions exist. The
+    /// reductions must then combine with what their arrays hold.
     pub rounds: Option<(Bits, Value)>,
     pub stores: Vec<Store>,
     pub reductions: Vec<Reduction>,

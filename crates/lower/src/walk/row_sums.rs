@@ -2,13 +2,13 @@
 //!
 //! Its turns wait (`waiting`) and give the neutral value, until one gives the reduction of them all.
 
-use oarlock_ir::{Control, Inst, Op, Pointwise};
+use oarlock_ir::{Binary, Control, Inst, Op, Pointwise};
 
 use super::Walker;
 use crate::bits;
 use crate::combiner::Neutral;
-use crate::expr::Expr;
-use crate::nest::Nest;
+use crate::expr::{Access, Expr};
+use crate::nest::{Delivery, Nest, Reduction};
 use crate::plan::Use;
 use crate::waiting::Waiting;
 
@@ -26,9 +26,14 @@ impl Walker<'_> {
         let (&[input], &[to]) = (&reduction.inputs[..], &reduction.to[..]) else { return None };
         let [op] = reduction.combiner.ops(&self.em.exprs)?[..] else { return None };
         let neutral = Neutral::of(op).filter(|_| self.is_only_accumulated(inst, Pointwise::Binary(op)))?;
-        // Narrow floats would round differently.
-        let may_reorder = to.elem.is_int() || to.elem.bits() >= 32;
-        let along_rows = self.em.exprs.natural_bit(input) & nest.reduced != 0;
+        // Narrow floats and products would round or overflow too differently.
+        let may_reorder = (to.elem.is_int() || to.elem.bits() >= 32) && op != Binary::FMul;
+        // A nest with rounds cannot transpose what it loads.
+        let (exprs, loads) = (&self.em.exprs, self.em.exprs.loads([input]));
+        let is_across = |load: &Access| {
+            exprs[load.pointer].bits & nest.reduced != 0 && exprs.contiguous_bit(*load) & !nest.reduced != 0
+        };
+        let along_rows = exprs.natural_bit(input) & nest.reduced != 0 && !loads.iter().any(is_across);
         let turns = STREAM_BYTES / (bits::size(nest.reduced) * self.narrowest_load(input));
         let rows = nest.domain & !nest.reduced;
         if !(may_reorder && along_rows && turns > 1 && bits::size(rows) >= FEWEST_ROWS) {
@@ -38,20 +43,16 @@ impl Walker<'_> {
 
         self.flush();
         let (terms, (is_due, rounds)) = (waiting.note(self.em), waiting.due(self.em));
-        self.em.branch(is_due, |em, is_due| {
-            if is_due {
-                let mut nest = Nest { rounds: Some(rounds), extent: None, ..nest.clone() };
-                nest.reductions[0].inputs[0] = terms;
-                if em.exprs[input].cost <= WAITS_FOR_MEMORY {
-                    nest.interleave(&mut em.exprs, rows);
-                }
-                em.nest(nest);
-            } else {
-                let nothing = neutral.value(&mut em.b, to.elem.into());
-                let nothing = em.lift(nothing);
-                em.store(to, nothing);
+        let nothing = neutral.value(&mut self.em.b, to.elem.into());
+        let nothing = self.em.lift(nothing);
+        self.em.store(to, nothing);
+        self.em.when(is_due, |em| {
+            let reduction = Reduction { inputs: vec![terms], delivery: Delivery::Combine, ..reduction.clone() };
+            let mut nest = Nest { reductions: vec![reduction], rounds: Some(rounds), extent: None, ..nest.clone() };
+            if em.exprs[input].cost <= WAITS_FOR_MEMORY {
+                nest.interleave(&mut em.exprs, rows);
             }
-            vec![]
+            em.nest(nest);
         });
         Some(())
     }
