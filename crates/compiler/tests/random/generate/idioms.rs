@@ -8,12 +8,13 @@ use crate::case::Argument;
 
 impl Generator {
     pub(super) fn idiom(&mut self) {
-        let value = match self.rng.below(7) {
+        let value = match self.rng.below(8) {
             0 => self.accumulated(),
             1 => self.counted(),
             2 => self.butterfly(),
             3 => self.looked_up(),
             4 => self.sifted_transpose(),
+            5 => self.row_totals(),
             _ => self.masked_products(),
         };
         self.write(value);
@@ -41,6 +42,32 @@ impl Generator {
             })
         });
         self.reduced(op, sums[0], shape.rank() - 1)
+    }
+
+    /// A loop that moves along the rows of a few matrices, and accumulates each row's reduction.
+    fn row_totals(&mut self) -> Value {
+        let (rows, width) = (self.rng.pick(&[4, 8, 32]), self.rng.pick(&[8, 32, 64, 2048]));
+        let (shape, op) = (Shape::new(&[rows, width]), self.rng.pick(&[Add, Add, SMax, UMin, Xor]));
+        let (want, initial) = (Want::any(Elem::I32, shape), self.value(Want::any(Elem::I32, Shape::new(&[rows]))));
+        let place = |_| {
+            let base = self.new_pointer(Elem::I32, false);
+            self.place(base, Elem::I32, shape, Lanes::Free)
+        };
+        let places: Vec<Place> = (0..3).map(place).collect();
+        let count = self.rng.between(1, 3) as usize;
+        self.for_loop(&[initial], |this, index, carried| {
+            this.scoped(|this| {
+                this.turns.push(index);
+                let (offset, mut term) = (this.b.binary_int(Mul, index, width.into()), this.literal(want));
+                for &place in &places[..count] {
+                    let pointers = this.advance(place.pointers, offset, Elem::I32);
+                    let loaded = this.load_from(Place { pointers, ..place }, want);
+                    term = this.b.binary(Sub, loaded, term);
+                }
+                let total = this.reduced(op, term, 1);
+                vec![this.commuted(op, carried[0], total)]
+            })
+        })[0]
     }
 
     /// A `while` that counts up or down to a bound, which may be inclusive or near the end of the type.
