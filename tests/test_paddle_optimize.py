@@ -82,7 +82,9 @@ def test_quantized_layers_keep_the_state_dict_of_linear_ones(tmp_path):
     assert_close(predictor(tmp_path / "model").run([x])[0], stock(x))
 
 
-def test_a_quantized_layer_can_be_set_cast_and_moved():
+def test_a_quantized_layer_can_be_set_cast_and_moved(monkeypatch):
+    # Before AVX-512, Paddle's `bfloat16()` would leave every layer as it is.
+    monkeypatch.setattr(paddle.amp, "is_bfloat16_supported", lambda: True)
     stock, model, x = linears(), linears(), paddle.randn([2, 24])
     oarlock.paddle.optimize(model, quantize=True)
     for index, setter in (0, "set_value"), (2, "copy_"), (3, "set_value"):
