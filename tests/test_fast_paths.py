@@ -423,3 +423,18 @@ def test_row_sums_whose_loads_mostly_run_across_the_rows():
     x, y, z, out = integers(16, 320), integers(320, 16), integers(320, 16), torch.empty(16)
     mixed_row_totals[(1,)](x, y, z, out, 320)
     assert torch.equal(out, (x * y.T * z.T).sum(1))
+
+
+@triton.jit
+def narrow_sums(x, rows, columns, N: tl.constexpr):
+    i = tl.arange(0, N)
+    tile = tl.load(x + i[:, None] * N + i[None, :])
+    tl.store(rows + i, tl.sum(tile, 1))
+    tl.store(columns + i, tl.sum(tile, 0))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_sums_of_narrow_floats_round_once(dtype):
+    x, rows, columns = torch.randint(100, (512, 512)).to(dtype), *torch.empty(2, 512, dtype=dtype)
+    narrow_sums[(1,)](x, rows, columns, 512)
+    assert torch.equal(rows, x.float().sum(1).to(dtype)) and torch.equal(columns, x.float().sum(0).to(dtype))

@@ -4,6 +4,7 @@ mod carry_offsets;
 mod count_loops;
 mod flatten_branches;
 mod reduce_early;
+mod widen_sums;
 
 use oarlock_ir::{Function, remove_dead_code};
 
@@ -13,7 +14,7 @@ const MOST_ROUNDS: usize = 8;
 pub fn prepare(kernel: &Function) -> Function {
     let mut kernel = count_loops::run(kernel);
     remove_dead_code(&mut kernel);
-    kernel = reduce_early::run(&kernel);
+    kernel = widen_sums::run(&reduce_early::run(&kernel));
     // Each round frees one level of nesting, from the inside out.
     for _ in 0..MOST_ROUNDS {
         remove_dead_code(&mut kernel);
