@@ -88,6 +88,20 @@ def test_every_kind_of_attribute(mode):
     assert [float(seen) for seen in defaults] == [0, 0, 1, 0, 0, 0, -1]
 
 
+def test_a_warm_call_may_trace_again_and_return_other_types():
+    """Paddle lets go of the GIL around an operator, and the tracer needs it back."""
+    for shape, dtype in [
+        ((2, 3), "float32"),
+        ((3, 2), "float32"),
+        ((3, 2), "float64"),
+        ((6,), "float64"),
+        ((0,), "float64"),
+    ]:
+        x = random(*shape, dtype=dtype)
+        for _ in range(2):
+            assert_close(ops.scale(x, gain=0.5), x * 0.5)
+
+
 def test_attributes_that_compare_equal_are_told_apart():
     x = paddle.ones([])
     gains = 0.0, -0.0, np.float32(2), np.int32(2**30), np.float32(2)  # The last three have the same bytes.

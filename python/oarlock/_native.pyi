@@ -53,6 +53,18 @@ class Op:
     def infer(self, arguments: tuple[Any, ...]) -> list[Any]: ...
     def plan(self, arguments: tuple[Any, ...]) -> str: ...
 
+class PaddleCaller:
+    def __init__(
+        self,
+        tensor: type,
+        in_dynamic_mode: object,
+        has_grad: object,
+        run_custom_op: object,
+        shortcuts: dict[bytes, tuple[str, str]],
+        call_slowly: Callable[[Any, tuple[Any, ...], bytes | None, BaseException | None], list[Any]],
+    ) -> None: ...
+    def call(self, op: object, arguments: tuple[Any, ...]) -> list[Any]: ...
+
 class VendorLibrary:
     name: str
     vendor: str

@@ -32,12 +32,6 @@ by_id: weakref.WeakValueDictionary[str, "Op"] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
 
 
-def _is_dynamo_tracing() -> bool:
-    """PyTorch's tracer reads this function, and answers the last question itself."""
-    torch = sys.modules.get("torch")
-    return torch is not None and torch.compiler.is_dynamo_compiling()
-
-
 class _Opaque:
     """Tells Paddle's `to_static` to call an object as it is."""
 
@@ -76,7 +70,8 @@ class Op:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         arguments = self._bind(*args, **kwargs)
-        if _is_dynamo_tracing():
+        # PyTorch's tracer reads this code, and answers the last question itself.
+        if (torch := sys.modules.get("torch")) is not None and torch.compiler.is_dynamo_compiling():
             from .torch._capture import call_in_graph
 
             results = call_in_graph(self._id, *arguments)

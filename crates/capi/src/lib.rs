@@ -10,6 +10,7 @@ use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 
 use oarlock_runtime::{Bundle, Error, Op, ParallelFor, Value};
+use smallvec::SmallVec;
 
 use status::{guard, null};
 use types::{Argument, DlTensor, Returned, slice};
@@ -103,7 +104,7 @@ pub unsafe extern "C" fn oarlock_call(
                 let refuse = |problem| Error::Argument(format!("{}: output {index} {problem}", op.name()));
                 call.is_new(index).then(|| output.tensor().map_err(refuse)).transpose()
             });
-            let outputs = outputs.collect::<Result<Vec<_>, _>>()?;
+            let outputs = outputs.collect::<Result<SmallVec<[_; 4]>, _>>()?;
             call.run(&outputs, stream as u64)
         }
     })
@@ -129,10 +130,10 @@ unsafe fn string<'a>(text: *const c_char) -> Option<&'a CStr> {
 
 /// # Safety
 /// There must be `count` arguments, whose pointers are null or valid.
-unsafe fn values<'a>(op: &Op, arguments: *const Argument, count: usize) -> Result<Vec<Value<'a>>, Error> {
+unsafe fn values<'a>(op: &Op, arguments: *const Argument, count: usize) -> Result<SmallVec<[Value<'a>; 8]>, Error> {
     // SAFETY: the caller vouches for them.
     let arguments = unsafe { slice(arguments, count) }.ok_or_else(|| null("arguments"))?;
-    let mut values = Vec::with_capacity(count.min(64));
+    let mut values = SmallVec::new();
     for (index, argument) in arguments.iter().enumerate() {
         let refuse = |problem| {
             let name = op.parameters().nth(index).map_or_else(|| format!("argument {index}"), |it| it.0.into());

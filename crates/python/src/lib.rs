@@ -6,6 +6,7 @@ mod gpu;
 mod kernel;
 mod launcher;
 mod op;
+mod paddle;
 mod placement;
 mod pointer;
 mod ranges;
@@ -34,7 +35,7 @@ mod _native {
     #[pymodule_export]
     use crate::recording::{PyTrace, close_spool, create_spool, refresh_listeners};
     #[pymodule_export]
-    use crate::{kernel::Kernel, launcher::Launcher, op::Bundle, op::Op};
+    use crate::{kernel::Kernel, launcher::Launcher, op::Bundle, op::Op, paddle::PaddleCaller};
 
     #[pymodule_export]
     const ABI_VERSION: u32 = oarlock_abi::VERSION;

@@ -5,9 +5,10 @@ use std::cell::RefCell;
 use oarlock_abi::Watch;
 use oarlock_runtime::{Assumptions, Build, Device, Error, Source, Value};
 use pyo3::prelude::*;
-use pyo3::{IntoPyObjectExt, PyErr};
+use pyo3::{IntoPyObjectExt, PyErr, ffi};
 
 use crate::errors;
+use crate::paddle::untranslated;
 
 thread_local! {
     /// What Python raised during this thread's call, with the error that stood for it in the runtime.
@@ -25,21 +26,40 @@ pub fn exception(error: Error) -> PyErr {
     raised.map_or_else(|| errors::from_runtime(error), |(_, exception)| exception)
 }
 
+/// The error that carries an exception through the runtime.
+fn stand_in(jit: &Bound<PyAny>, exception: PyErr) -> Error {
+    let is_unusable = jit.call_method1("is_unusable", (exception.value(jit.py()),)).and_then(|it| it.is_truthy());
+    let kind = if is_unusable.unwrap_or(false) { Error::NotCovered } else { Error::Argument };
+    let error = kind(exception.to_string());
+    // Dropping an exception runs Python code, so it happens outside the borrow.
+    let mut raised = RAISED.take();
+    raised.drain(..raised.len().saturating_sub(MAX_RAISED));
+    raised.push((error.clone(), exception));
+    RAISED.set(raised);
+    error
+}
+
+/// `None` once Python has shut down. PyO3 would take the GIL for held if a function of ours is further up the stack,
+/// but Paddle releases it around an operator.
+fn with_python<T>(work: impl FnOnce(Python) -> T) -> Option<T> {
+    struct Held(ffi::PyGILState_STATE);
+    impl Drop for Held {
+        fn drop(&mut self) {
+            // SAFETY: this thread took the state, and has left it as it was.
+            unsafe { ffi::PyGILState_Release(self.0) }
+        }
+    }
+    // SAFETY: the first may be called at any time, and the second on any thread of a running Python.
+    let _held = unsafe { (ffi::Py_IsInitialized() != 0).then(|| Held(ffi::PyGILState_Ensure()))? };
+    Python::try_attach(work)
+}
+
 impl Jit {
     fn ask<T>(&self, question: impl FnOnce(&Bound<PyAny>) -> PyResult<T>) -> Result<T, Error> {
-        let answer = Python::try_attach(|py| {
+        let answer = with_python(|py| {
             let jit = self.0.bind(py);
-            question(jit).map_err(|exception| {
-                let is_unusable = jit.call_method1("is_unusable", (exception.value(py),)).and_then(|it| it.is_truthy());
-                let stand_in = if is_unusable.unwrap_or(false) { Error::NotCovered } else { Error::Argument };
-                let error = stand_in(exception.to_string());
-                // Dropping an exception runs Python code, so it happens outside the borrow.
-                let mut raised = RAISED.take();
-                raised.drain(..raised.len().saturating_sub(MAX_RAISED));
-                raised.push((error.clone(), exception));
-                RAISED.set(raised);
-                error
-            })
+            let answer = untranslated(py, || Ok(question(jit).map_err(|exception| stand_in(jit, exception))));
+            answer.unwrap_or_else(|exception| Err(stand_in(jit, exception)))
         });
         answer.unwrap_or_else(|| Err(Error::System("the op needs Python, which has shut down".into())))
     }

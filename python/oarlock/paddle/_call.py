@@ -1,28 +1,23 @@
 """Calls an op on Paddle's tensors. Dygraph is handled here, and graphs in `_graph.py`."""
 
-import marshal
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import paddle
 from paddle import Tensor
 
-from .. import CompileError, KernelError
+from .. import CompileError, KernelError, _native
 from .._op import Op
 from . import _graph, _operators, _words
 
 _run_operator = paddle._C_ops._run_custom_op
-_in_dygraph = paddle.in_dynamic_mode
 _has_grad = paddle.base.core._has_grad
-_set_eval_frame = paddle.base.core.set_eval_frame
 
 # Where SOT leaves a call to Python, it would translate our frames next, and through them Triton's.
 paddle.base.core.eval_frame_skip_file_prefix((f"{Path(__file__).parents[1]}/",))
 
 _MOST_RECIPES = 4096
-# Stand for a tensor in a key, by whether it needs no gradient. No attribute is bytes.
-_TENSOR_MARKS = (b"g", b"c")
 # By `oarlock_status`.
 _EXCEPTIONS: dict[int, type[Exception]] = {1: ValueError, 2: ValueError, 4: KernelError, 5: OSError}
 _COMPILE_ERROR = f"{CompileError.__name__}: "
@@ -36,38 +31,38 @@ class _Recipe(NamedTuple):
     all_new: bool
 
 
-_Key = tuple[Op, Op | None, bool, bytes]
-# For the last call with these attributes and Nones. If other tensors give other results, the shim refuses it.
-_recipes: dict[_Key, _Recipe] = {}
+# By `PaddleCaller`'s key, for the last such call. If other tensors give other results, the shim refuses it.
+_recipes: dict[bytes, _Recipe] = {}
+# The operator and attribute of those recipes that only run their operator.
+_shortcuts: dict[bytes, tuple[str, str]] = {}
 
 
-def call(op: Op, arguments: Sequence[Any]) -> list[Any]:
-    """Returns the op's results, Nones and in-place arguments included."""
-    translator = _set_eval_frame(None)
+def _call_slowly(op: Op, arguments: Sequence[Any], key: bytes | None, failure: BaseException | None) -> list[Any]:
+    """`failure` is what the call's shortcut raised, if it has one."""
+    if not paddle.in_dynamic_mode():
+        return _graph.call(op, arguments)
     try:
-        if not _in_dygraph():
-            return _graph.call(op, arguments)
-        try:
-            # Unlike a tuple, this tells 0.0 from -0.0, and takes lists.
-            marks = marshal.dumps(
-                [
-                    _TENSOR_MARKS[a.stop_gradient or not a.is_floating_point()] if isinstance(a, Tensor) else a
-                    for a in arguments
-                ],
-                2,
-            )
-        except ValueError:
-            marks = b""
-        key = op, op._backward, _has_grad(), marks
-        if recipe := _recipes.get(key):
-            try:
-                return _follow(recipe, arguments)
-            except ValueError:
-                pass  # A refusal comes before any kernel, so the call can be made again, with all checks.
-        return _call_anew(op, arguments, key)
-    finally:
-        if translator:
-            _set_eval_frame(translator)
+        if failure:
+            _raise_for(failure)
+        if key and (recipe := _recipes.get(key)):
+            return _follow(recipe, arguments)
+    except ValueError:
+        pass  # A refusal comes before any kernel, so the call can be made again, with all checks.
+    return _call_anew(op, arguments, key)
+
+
+# Returns the op's results, Nones and in-place arguments included.
+call = _native.PaddleCaller(Tensor, paddle.in_dynamic_mode, _has_grad, _run_operator, _shortcuts, _call_slowly).call
+
+
+def _raise_for(failure: BaseException) -> NoReturn:
+    """Paddle turns whatever the shim throws into its own exception."""
+    status, message = _operators.take_failure()
+    if not status:
+        raise failure
+    if message.startswith(_COMPILE_ERROR):
+        raise CompileError(message.removeprefix(_COMPILE_ERROR)) from None
+    raise _EXCEPTIONS.get(status, RuntimeError)(message) from None
 
 
 def _follow(recipe: _Recipe, arguments: Sequence[Any]) -> list[Any]:
@@ -81,13 +76,8 @@ def _follow(recipe: _Recipe, arguments: Sequence[Any]) -> list[Any]:
         attribute = attribute.format(*views)
     try:
         outputs: list[Any] = _run_operator(call.operator, *[passed[index] for index in inputs], attribute)
-    except Exception:
-        status, message = _operators.take_failure()
-        if not status:
-            raise
-        if message.startswith(_COMPILE_ERROR):
-            raise CompileError(message.removeprefix(_COMPILE_ERROR)) from None
-        raise _EXCEPTIONS.get(status, RuntimeError)(message) from None
+    except Exception as failure:
+        _raise_for(failure)
     return outputs if all_new else call.arrange(outputs, arguments)
 
 
@@ -98,7 +88,7 @@ def _as_it_is(tensor: Any) -> tuple[Any, str]:
     return paddle._C_ops.as_strided(tensor, [1], [1], tensor.offset), f"v{_words.listed([*shape, *tensor.strides])}"
 
 
-def _call_anew(op: Op, arguments: Sequence[Any], key: _Key) -> list[Any]:
+def _call_anew(op: Op, arguments: Sequence[Any], key: bytes | None) -> list[Any]:
     specs = _operators.specs_of(op, arguments, Tensor)
     inputs = [index for index, value in enumerate(arguments) if isinstance(value, Tensor)]
     wanted = [i for i in inputs if _has_grad() and not arguments[i].stop_gradient and "float" in specs[i].dtype]
@@ -110,18 +100,15 @@ def _call_anew(op: Op, arguments: Sequence[Any], key: _Key) -> list[Any]:
     words = {i: ("g" if i in wanted else "c") + "w" * (i in written) + " {}" * (i in uncopied) for i in inputs}
     prepared = _operators.prepare(op, specs, words, in_graph=False)
     recipe = _Recipe(prepared, inputs, uncopied, all_new=not written and None not in prepared.results)
-    if all(_is_plain(value) for index, value in enumerate(arguments) if index not in inputs):
+    if key:
         if len(_recipes) >= _MOST_RECIPES:
             _recipes.clear()
+            _shortcuts.clear()
         _recipes[key] = recipe
+        _shortcuts.pop(key, None)
+        if recipe.all_new and not uncopied:
+            _shortcuts[key] = prepared.operator, prepared.attribute
     return _follow(recipe, arguments)
-
-
-def _is_plain(value: Any) -> bool:
-    """Whether `marshal` tells this from all other values."""
-    if type(value) in (list, tuple):
-        return all(type(item) is int for item in value)
-    return type(value) in (type(None), int, float, bool, str)
 
 
 def _write_with_history(op: Op, arguments: Sequence[Any], wanted: list[int], written: list[int]) -> list[Any]:

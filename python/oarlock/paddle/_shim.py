@@ -18,7 +18,7 @@ _PADDLE = Path(paddle.__file__).parent
 # Under any other name, the shim takes itself for a saved model's.
 _NAME = "oarlock_shim.so"
 # Bound at once, a symbol that another Paddle lacks fails the load, where a lazy one would abort a call.
-_FLAGS = ["-std=c++17", "-O1", "-fPIC", "-shared", "-fvisibility=hidden", "-s", "-Wl,-z,now,--as-needed"]
+_FLAGS = ["-std=c++17", "-O2", "-fPIC", "-fno-plt", "-shared", "-fvisibility=hidden", "-s", "-Wl,-z,now,--as-needed"]
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 

@@ -43,28 +43,34 @@ def remember(op: Op, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
 
 
 def _keep(op: Op, ctx: Any, inputs: tuple[Any, ...], results: list[Any]) -> None:
+    """Plain loops, since each comprehension is a call, and this runs at every step of training."""
     ctx.set_materialize_grads(False)
-    ctx.like_inputs = {at: _like(inputs[at]) for at in op._tensors if ctx.needs_input_grad[at]}
-    ctx.like_results = [None if result is None else _like(result) for result in results]
+    ctx.like_inputs = like_inputs = {}
+    ctx.like_results = like_results = []
+    needs_gradient = ctx.needs_input_grad
+    for at in op._tensors:
+        if needs_gradient[at]:
+            like_inputs[at] = inputs[at].shape, inputs[at].dtype
+    for result in results:
+        like_results.append(None if result is None else (result.shape, result.dtype))
     ctx.backward_op, ctx.sources = op._backward, op._backward_sources
-    tensors, attributes = [], []
+    ctx.attributes = attributes = {}
+    tensors = []
     for source, at in op._backward_sources:
-        if source != "argument" and at >= len(results):
-            raise TypeError(f"{ctx.backward_op.name} takes {source}{at}, but {op.name} has no such result")
-        is_attribute = source == "argument" and at not in op._tensors
-        value = inputs[at] if source == "argument" else results[at] if source == "out" else None
-        tensors.append(None if is_attribute else value)
-        attributes.append(None if not is_attribute else list(value) if type(value) is list else value)
-    ctx.attributes = attributes
+        if source != "argument":
+            if at >= len(results):
+                raise TypeError(f"{ctx.backward_op.name} takes {source}{at}, but {op.name} has no such result")
+            tensors.append(results[at] if source == "out" else None)
+        elif at in op._tensors:
+            tensors.append(inputs[at])
+        else:
+            attributes[at] = list(inputs[at]) if type(inputs[at]) is list else inputs[at]
+            tensors.append(None)
     ctx.save_for_backward(*tensors)
 
 
-def _like(tensor: torch.Tensor) -> Any:
-    return tensor.shape, tensor.dtype, tensor.device
-
-
-def _zeros(like: Any) -> torch.Tensor:
-    return torch.zeros(like[0], dtype=like[1], device=like[2])
+def _zeros(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    return torch.zeros(shape, dtype=dtype, device=device)
 
 
 def backward(op: Op, ctx: Any, *new_grads: Any) -> tuple[Any, ...]:
@@ -75,7 +81,7 @@ def backward(op: Op, ctx: Any, *new_grads: Any) -> tuple[Any, ...]:
     if some_grad is None:
         return tuple(gradients)
     if ctx.backward_op:
-        for index, gradient in zip(op._tensors, _run_backward(op, ctx, grads), strict=True):
+        for index, gradient in zip(op._tensors, _run_backward(op, ctx, grads, some_grad), strict=True):
             gradients[index] = gradient
     ignored = [
         _missing(
@@ -93,7 +99,7 @@ def backward(op: Op, ctx: Any, *new_grads: Any) -> tuple[Any, ...]:
                 problem = (
                     f"{ctx.backward_op.name} returns None for {op._parameters[index].name}, which needs a gradient"
                 )
-            shape, dtype, _ = ctx.like_inputs[index]
+            shape, dtype = ctx.like_inputs[index]
             gradients[index] = _missing(some_grad, problem, False).to(dtype).expand(shape)
         else:
             # Using the checks' zeros keeps a compiler from dropping them.
@@ -101,15 +107,15 @@ def backward(op: Op, ctx: Any, *new_grads: Any) -> tuple[Any, ...]:
     return tuple(gradients)
 
 
-def _run_backward(op: Op, ctx: Any, grads: list[Any]) -> list[Any]:
+def _run_backward(op: Op, ctx: Any, grads: list[Any], some_grad: torch.Tensor) -> list[Any]:
     from ._call import call
 
     arguments = []
-    for (source, index), tensor, attribute in zip(ctx.sources, ctx.saved_tensors, ctx.attributes, strict=True):
-        if source == "grad" and ctx.like_results[index]:
-            arguments.append(_zeros(ctx.like_results[index]) if grads[index] is None else grads[index])
+    for (source, index), tensor in zip(ctx.sources, ctx.saved_tensors, strict=True):
+        if source == "grad" and (like := ctx.like_results[index]):
+            arguments.append(_zeros(*like, some_grad.device) if grads[index] is None else grads[index])
         else:
-            arguments.append(attribute if tensor is None else tensor)
+            arguments.append(ctx.attributes.get(index, tensor) if source == "argument" else tensor)
     results = call(ctx.backward_op, tuple(arguments))
     if len(results) != len(op._tensors):
         names = ", ".join(op._parameters[index].name for index in op._tensors)

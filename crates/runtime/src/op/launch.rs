@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use oarlock_abi::{Elem, Watch};
+use smallvec::SmallVec;
 
 use super::builds::{Builds, Loaded};
 use super::call::Running;
@@ -11,12 +12,14 @@ use crate::plan::{Config, KernelLaunch, Operand, Place};
 use crate::tensor::overlap;
 use crate::{Error, Launch, float_word, integer_word, should_stream};
 
+type Words = SmallVec<[u64; 16]>;
+
 /// A config that is ready to run.
 pub(super) struct Ready<'a> {
     pub config: &'a Config,
     pub build: &'a Loaded,
     pub grid: [u32; 3],
-    pub words: Vec<u64>,
+    pub words: Words,
     storages: Vec<Option<Range<u64>>>,
     traffic: Traffic,
 }
@@ -99,9 +102,9 @@ impl<'a> Running<'a> {
     }
 
     /// One for each operand, and what a build may assume about them.
-    fn words(&self, launch: &KernelLaunch, config: &Config) -> Result<(Vec<u64>, Assumptions), Error> {
+    fn words(&self, launch: &KernelLaunch, config: &Config) -> Result<(Words, Assumptions), Error> {
         let call = self.call;
-        let mut words = Vec::with_capacity(config.operands.len());
+        let mut words = Words::with_capacity(config.operands.len());
         let (mut ones, mut aligned) = (0, 0);
         for (index, operand) in config.operands.iter().enumerate() {
             let word = match *operand {

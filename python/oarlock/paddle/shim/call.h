@@ -52,13 +52,17 @@ struct Result {
     std::string_view type;  // Of a new tensor in a graph: "dtype:sizes".
 };
 
+inline const std::string &attribute_of(const std::vector<paddle::any> &attributes) {
+    return paddle::any_cast<const std::string &>(attributes.at(0));
+}
+
+// It borrows from its text.
 struct Call {
     std::string_view key;
     std::vector<Argument> arguments;
     std::vector<Result> results;
 
-    explicit Call(const std::vector<paddle::any> &attributes) {
-        std::string_view text = paddle::any_cast<const std::string &>(attributes.at(0));
+    explicit Call(std::string_view text) {
         key = take(text, ' ');
         arguments.reserve(std::count(text.begin(), text.end(), ' ') + 1);
         while (!text.empty()) {

@@ -2,8 +2,9 @@
 #pragma once
 
 #include <cmath>
+#include <forward_list>
 
-#include "ops.h"
+#include "known.h"
 #include "paddle/phi/api/ext/op_meta_info.h"
 
 namespace shim {
@@ -15,15 +16,16 @@ constexpr int PADDLE_MAX_RANK = phi::DDim::kMaxRank;
 
 // One run of an operator, whose first inputs are the op's tensors.
 class Run {
+    const std::shared_ptr<Known> known;
+
 public:
-    Call call;
+    Call &call;
     const Op &op;
     Values arguments;
 
-    explicit Run(Context &context) : call(context.Attrs()), op(ops.at(call.key)), context(context) {
-        size_t most = context.InputRange().size();
-        held.reserve(most);
-        described.reserve(most);
+    explicit Run(Context &context)
+        : known(Known::of(context.Attrs())), call(known->call), op(known->op), context(context) {
+        described.reserve(context.InputRange().size());
         arguments.reserve(call.arguments.size());
         for (Argument &argument : call.arguments)
             arguments.push_back(argument.is_input() ? bind(argument) : argument.value);
@@ -33,12 +35,13 @@ public:
 
     // The value lasts as long as the run.
     oarlock_value pass(const paddle::Tensor &tensor) {
-        const paddle::Tensor &plain = in_onednn_order(tensor) ? held.emplace_back(in_plain_order(tensor)) : tensor;
+        const paddle::Tensor &plain = in_onednn_order(tensor) ? held.emplace_front(in_plain_order(tensor)) : tensor;
         return oarlock_tensor(&described.emplace_back(describe(plain)));
     }
 
     oarlock_value pass_zeros(const oarlock_result &like) {
-        return pass(held.emplace_back(paddle::experimental::full(sizes(like), 0, paddle_dtype(like.dtype), place())));
+        std::vector<int64_t> sizes(like.shape, like.shape + like.ndim);
+        return pass(held.emplace_front(paddle::experimental::full(sizes, 0, paddle_dtype(like.dtype), place())));
     }
 
     std::vector<oarlock_result> infer(const oarlock_op *which, const Values &values, size_t count) const {
@@ -48,19 +51,25 @@ public:
         return results;
     }
 
-    // Returns a tensor for each result, which is undefined unless the result is new.
-    std::vector<paddle::Tensor> launch(const oarlock_op *which, const Values &values,
-                                       const std::vector<oarlock_result> &results) const {
-        std::vector<paddle::Tensor> tensors(results.size());
+    // Those of the op itself. To be asked before any further tensor is passed.
+    Known::Results results() {
+        if (auto last = known->results_for(described)) return last;
+        return known->remember(described, infer(op.forward, arguments, call.results.size()));
+    }
+
+    // `tensor_for` gives the tensor that is to hold a new result, by the result's index.
+    template <typename TensorFor>
+    void launch(const oarlock_op *which, const Values &values, const std::vector<oarlock_result> &results,
+                TensorFor tensor_for) const {
         std::vector<DLTensor> outputs(results.size());
         for (size_t i = 0; i < results.size(); i++) {
             if (!is_new(results[i])) continue;
-            tensors[i] = paddle::experimental::empty(sizes(results[i]), paddle_dtype(results[i].dtype), place());
-            outputs[i] = describe(tensors[i]);
+            paddle::Tensor &tensor = tensor_for(i);
+            allocate(tensor, within_rank(results[i]), place());
+            outputs[i] = describe(tensor);
         }
         void *stream = stream_of(context.InputAt(0));
         op.runtime.check(op.runtime.call(which, values.data(), values.size(), outputs.data(), outputs.size(), stream));
-        return tensors;
     }
 
     static bool is_new(const oarlock_result &result) { return result.ndim >= 0 && result.argument < 0; }
@@ -68,15 +77,15 @@ public:
 private:
     Context &context;
     size_t inputs_read = 0;
-    std::vector<paddle::Tensor> held;
+    std::forward_list<paddle::Tensor> held;
     std::vector<DLTensor> described;
 
     const phi::Place &place() const { return context.InputAt(0).place(); }
 
-    std::vector<int64_t> sizes(const oarlock_result &result) const {
+    const oarlock_result &within_rank(const oarlock_result &result) const {
         if (result.ndim > PADDLE_MAX_RANK)
             fail(OARLOCK_BAD_ARGUMENT, op.name + ": a result has too many axes for Paddle");
-        return {result.shape, result.shape + result.ndim};
+        return result;
     }
 
     oarlock_value bind(Argument &argument) {
@@ -95,7 +104,8 @@ private:
 
 inline void forward(Context *context) {
     Run run(*context);
-    auto results = run.infer(run.op.forward, run.arguments, run.call.results.size());
+    auto inferred = run.results();
+    const auto &results = *inferred;
     auto agree = [](const oarlock_result &is, const Result &was) {
         return Run::is_new(is) == was.is_new && is.argument == was.argument;
     };
@@ -103,8 +113,8 @@ inline void forward(Context *context) {
         fail(OARLOCK_BAD_ARGUMENT,
              run.op.name + " has other results for these sizes than it had when the graph was built");
     size_t outputs = 0;
-    for (const paddle::Tensor &tensor : run.launch(run.op.forward, run.arguments, results))
-        if (tensor.defined()) paddle::AssignTensorImpl(tensor, context->MutableOutputAt(outputs++));
+    auto next_output = [&](size_t) -> paddle::Tensor & { return *context->MutableOutputAt(outputs++); };
+    run.launch(run.op.forward, run.arguments, results, next_output);
     for (size_t i = 0, input = 0; i < run.call.arguments.size(); input += run.call.arguments[i++].is_input())
         if (run.call.arguments[i].written)
             paddle::AssignTensorImpl(context->InputAt(input), context->MutableOutputAt(outputs++));
@@ -112,7 +122,8 @@ inline void forward(Context *context) {
 
 // After the op's tensors, the inputs are the gradients of its new results, and then those results if they are needed.
 inline Values backward_arguments(Run &run) {
-    auto results = run.infer(run.op.forward, run.arguments, run.call.results.size());
+    auto inferred = run.results();
+    const auto &results = *inferred;
     Values gradients(results.size(), oarlock_none()), outputs = gradients, arguments;
     for (size_t i = 0; i < results.size(); i++) {
         if (!Run::is_new(results[i])) continue;
@@ -132,7 +143,7 @@ inline Values backward_arguments(Run &run) {
 }
 
 inline void backward(Context *context) {
-    const Op &op = ops.at(Call(context->Attrs()).key);
+    const Op &op = Known::of(context->Attrs())->op;
     const std::string &name = op.name;
     if (!op.backward) fail(OARLOCK_INTERNAL, name + " has no gradient, as it has no backward op");
     Run run(*context);
@@ -143,7 +154,8 @@ inline void backward(Context *context) {
     if (results.size() != count)
         fail(OARLOCK_BAD_ARGUMENT,
              "the backward op of " + name + " must return a gradient or None for each of " + run.op.tensor_names);
-    auto gradients = run.launch(run.op.backward, arguments, results);
+    std::vector<paddle::Tensor> gradients(count);
+    run.launch(run.op.backward, arguments, results, [&](size_t i) -> paddle::Tensor & { return gradients[i]; });
 
     size_t parameter = 0, inputs = 0, outputs = 0;
     for (size_t i = 0; i < run.arguments.size(); i++) {
@@ -174,7 +186,7 @@ inline void backward(Context *context) {
 
 // Without this, Paddle would take second derivatives for zero.
 inline void double_backward(Context *context) {
-    fail(OARLOCK_INTERNAL, ops.at(Call(context->Attrs()).key).name + " has no second derivative in Paddle");
+    fail(OARLOCK_INTERNAL, Known::of(context->Attrs())->op.name + " has no second derivative in Paddle");
 }
 
 }  // namespace shim

@@ -14,14 +14,14 @@ using Names = std::vector<std::string>;
 // was inferred when the graph was built, and the kernel settles the sizes that were unknown.
 inline Shapes result_shapes(const Shapes &, const std::vector<Shapes> &, const Attributes &attributes) {
     Shapes shapes;
-    for (Result result : Call(attributes).results)
+    for (Result result : Call(attribute_of(attributes)).results)
         if (result.is_new) shapes.push_back(numbers(result.type.substr(result.type.find(':') + 1)));
     return shapes;
 }
 
 inline Dtypes result_dtypes(const Dtypes &, const std::vector<Dtypes> &, const Attributes &attributes) {
     Dtypes dtypes;
-    for (Result result : Call(attributes).results) {
+    for (Result result : Call(attribute_of(attributes)).results) {
         std::string_view name = take(result.type, ':');
         if (result.is_new) dtypes.push_back(find_dtype([&](const Dtype &d) { return d.name == name; }).paddle);
     }

@@ -1,16 +1,22 @@
 // Paddle's tensors as DLPack's.
 #pragma once
 
+#include <algorithm>
 #include <string_view>
 
 #include "host.h"
 #include "paddle/common/ddim.h"
+#include "paddle/phi/api/ext/op_meta_info.h"
 #include "paddle/phi/api/include/api.h"
 
-// Declared here because their headers need oneDNN's, and in a GPU build those of every vendor library. They are weak,
-// as some builds have no oneDNN.
+// Declared here because their headers need oneDNN's, and in a GPU build those of every vendor library. Some are weak,
+// as a build may have no oneDNN.
 namespace phi {
-class DenseTensor;
+class DenseTensor {
+public:
+    __attribute__((visibility("default"))) DenseTensor &Resize(const DDim &dims);
+    __attribute__((visibility("default"))) void *mutable_data(const Place &place, DataType type, size_t bytes);
+};
 class OneDNNContextThreadLocals {
 public:
     struct Body {
@@ -68,9 +74,32 @@ inline phi::DataType paddle_dtype(DLDataType type) {
 // The predictor hands over what a oneDNN kernel wrote, in oneDNN's order, and calls it contiguous.
 inline bool in_onednn_order(const paddle::Tensor &tensor) { return tensor.layout() == phi::DataLayout::ONEDNN; }
 
+inline bool is_empty(const int64_t *shape, int rank) { return rank > 0 && std::count(shape, shape + rank, 0); }
+
+// `TensorBase` is the first base of `DenseTensor`.
+inline phi::DenseTensor *dense(const paddle::Tensor &of) {
+    return reinterpret_cast<phi::DenseTensor *>(of.impl().get());
+}
+
+// Gives `tensor` new memory, and a value of its own if it has none.
+inline void allocate(paddle::Tensor &tensor, const oarlock_result &like, const phi::Place &place) {
+    phi::DataType dtype = paddle_dtype(like.dtype);
+    // Dygraph's outputs are blank, and filling one in spares a dispatch that takes a third of a small call.
+    bool is_blank = tensor.defined() && tensor.is_dense_tensor() && !tensor.has_allocation() &&
+                    tensor.dims().size() == 1 && tensor.numel() == 0;
+    if (is_blank && !is_empty(like.shape, like.ndim) && place.GetType() == phi::AllocationType::CPU) {
+        dense(tensor)->Resize(phi::DDim(like.shape, like.ndim)).mutable_data(place, dtype, 0);
+        return;
+    }
+    std::vector<int64_t> sizes(like.shape, like.shape + like.ndim);
+    paddle::Tensor made = paddle::experimental::empty(sizes, dtype, place);
+    if (tensor.defined())
+        paddle::AssignTensorImpl(made, &tensor);
+    else
+        tensor = made;
+}
+
 inline paddle::Tensor in_plain_order(const paddle::Tensor &tensor) {
-    // `TensorBase` is the first base of `DenseTensor`.
-    auto dense = [](const paddle::Tensor &of) { return reinterpret_cast<phi::DenseTensor *>(of.impl().get()); };
     paddle::Tensor plain = paddle::experimental::empty({0}, tensor.dtype(), tensor.place());
     auto layout = phi::OneDNNContextThreadLocals::fetch().get_cur_paddle_data_layout();
     phi::funcs::TransDataLayoutFromOneDNN(phi::DataLayout::ONEDNN, layout, *dense(tensor), dense(plain), tensor.place(),
@@ -81,13 +110,14 @@ inline paddle::Tensor in_plain_order(const paddle::Tensor &tensor) {
 // Paddle makes a custom operator's inputs row-major. The result borrows from the tensor.
 inline DLTensor describe(const paddle::Tensor &from) {
     if (!from.is_dense_tensor()) fail(OARLOCK_BAD_ARGUMENT, "Oarlock's ops take dense tensors only");
-    const Dtype &dtype = find_dtype([&](const Dtype &d) { return d.paddle == from.dtype(); });
+    const Dtype &dtype = find_dtype([type = from.dtype()](const Dtype &d) { return d.paddle == type; });
+    const phi::DDim &dims = from.dims();
     DLTensor to{};
-    to.data = from.numel() ? const_cast<void *>(from.data()) : nullptr;
-    to.device = from.has_allocation() ? device_of(from.place()) : DLDevice{kDLCPU, 0};
-    to.ndim = from.dims().size();
+    to.ndim = dims.size();
+    to.shape = const_cast<int64_t *>(dims.Get());
+    to.data = is_empty(to.shape, to.ndim) ? nullptr : const_cast<void *>(from.data());
+    to.device = to.data || from.has_allocation() ? device_of(from.place()) : DLDevice{kDLCPU, 0};
     to.dtype = {dtype.code, dtype.bits, 1};
-    to.shape = const_cast<int64_t *>(from.dims().Get());
     return to;
 }
 
