@@ -69,8 +69,8 @@ def _keep(op: Op, ctx: Any, inputs: tuple[Any, ...], results: list[Any]) -> None
     ctx.save_for_backward(*tensors)
 
 
-def _zeros(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    return torch.zeros(shape, dtype=dtype, device=device)
+def _zeros(like: tuple[torch.Size, torch.dtype], device: torch.device) -> torch.Tensor:
+    return torch.zeros(like[0], dtype=like[1], device=device)
 
 
 def backward(op: Op, ctx: Any, *new_grads: Any) -> tuple[Any, ...]:
@@ -113,7 +113,7 @@ def _run_backward(op: Op, ctx: Any, grads: list[Any], some_grad: torch.Tensor) -
     arguments = []
     for (source, index), tensor in zip(ctx.sources, ctx.saved_tensors, strict=True):
         if source == "grad" and (like := ctx.like_results[index]):
-            arguments.append(_zeros(*like, some_grad.device) if grads[index] is None else grads[index])
+            arguments.append(_zeros(like, some_grad.device) if grads[index] is None else grads[index])
         else:
             arguments.append(ctx.attributes.get(index, tensor) if source == "argument" else tensor)
     results = call(ctx.backward_op, tuple(arguments))
