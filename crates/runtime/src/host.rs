@@ -60,7 +60,7 @@ pub fn levels_up_to(highest: Level) -> &'static [Level] {
 /// Whether a launch's output is large, and it moves so much that the output would not stay in the caches anyway.
 pub fn should_stream(written_bytes: u64, moved_bytes: u64) -> bool {
     let cache = last_level_cache_bytes();
-    written_bytes > cache / 4 && moved_bytes > cache / 4 * 3 && streaming_pays()
+    written_bytes > cache / 4 && moved_bytes > cache / 8 * 7 && streaming_pays()
 }
 
 /// On Intel's servers before Ice Lake one core streams slower than it stores, until many cores fill the memory bus.
