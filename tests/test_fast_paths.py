@@ -1,14 +1,12 @@
 """Paths that only large or particular launches take. Data are small integers, so that every sum is exact."""
 
-import ctypes
-import mmap
-
 import numpy as np
 import pytest
 import torch
 import triton
 import triton.language as tl
 from oarlock import _native
+from pages import before_a_forbidden_page
 
 
 def integers(*shape, dtype=torch.float32):
@@ -221,14 +219,6 @@ def look_up(table, ids, out, n, width, SPELLING: tl.constexpr):
         i = tl.program_id(0)
         if SPELLING == "one" or i < n:
             tl.store(out + i * width + d, tl.load(table + tl.load(ids + i) * width + d, d < width), d < width)
-
-
-def before_a_forbidden_page(values):
-    pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.uint8)
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + mmap.PAGESIZE), mmap.PAGESIZE, 0) == 0
-    copy = pages[mmap.PAGESIZE - values.nbytes : mmap.PAGESIZE].view(values.dtype)
-    copy[:] = values
-    return copy
 
 
 @pytest.mark.parametrize(("spelling", "programs"), [("flat", 40), ("rows", 11), ("loop", 3), ("one", 37), ("if", 50)])

@@ -51,6 +51,11 @@ impl Level {
         matches!(self, Level::Avx512 | Level::Avx512Bf16)
     }
 
+    /// Whether a masked access costs about what a plain one does.
+    pub fn has_free_masks(self) -> bool {
+        self.is_avx512()
+    }
+
     pub fn has_fma(self) -> bool {
         self != Level::Baseline
     }

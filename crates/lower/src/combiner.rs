@@ -1,6 +1,6 @@
 //! The combining function of a reduction or scan, as recipes over its arguments.
 
-use oarlock_ir::{Binary, Builder, Elem, Pointwise, Type, Value};
+use oarlock_ir::{Binary, Builder, Compare, Elem, Pointwise, Type, Value};
 use rustc_hash::FxHashMap;
 
 use crate::emitter::Emitter;
@@ -26,22 +26,43 @@ impl Combiner {
         self.0.iter().enumerate().map(op_of).collect()
     }
 
-    /// Whether each result is one of its two arguments, and input `index` matters only by how its two compare.
-    /// Among elements that differ in that input alone, the winner then has its least or greatest value.
-    pub fn selects_by_order_of(&self, exprs: &Exprs, index: usize) -> bool {
-        let is_argument = |expr: &Expr, of| [of, of + self.0.len()].map(Node::Argument).contains(&exprs[*expr].node);
-        let selects = |(of, &result): (usize, &Expr)| {
-            exprs.as_map(result, Pointwise::Select).is_some_and(|args| args[1..].iter().all(|arg| is_argument(arg, of)))
+    fn is_argument(&self, exprs: &Exprs, expr: Expr, of: usize) -> bool {
+        [of, of + self.0.len()].map(Node::Argument).contains(&exprs[expr].node)
+    }
+
+    /// Whether each result is one of its two arguments.
+    pub fn only_selects(&self, exprs: &Exprs) -> bool {
+        self.0.iter().enumerate().all(|(of, &result)| {
+            let args = exprs.as_map(result, Pointwise::Select);
+            args.is_some_and(|args| args[1..].iter().all(|&arg| self.is_argument(exprs, arg, of)))
+        })
+    }
+
+    /// The same, for a left argument `index` that is known to be less than the right one. Neither is negative.
+    pub fn with_rising(&self, exprs: &mut Exprs, index: usize) -> Combiner {
+        let known = |exprs: &mut Exprs, expr: Expr| {
+            let (Node::Map(Pointwise::Compare(op)), &[a, b]) = (exprs[expr].node, &exprs[expr].args[..]) else {
+                return None;
+            };
+            let compares_them = a != b && [a, b].iter().all(|&arg| self.is_argument(exprs, arg, index));
+            let holds = op != Compare::Eq && exprs[a].node == Node::Argument(index);
+            (compares_them && matches!(op, Compare::Eq | Compare::SLt | Compare::ULt)).then(|| exprs.truth(holds))
         };
+        Combiner(self.0.iter().map(|&result| exprs.substitute(result, known)).collect())
+    }
+
+    /// Whether it [`Combiner::only_selects`], and input `index` matters only by how its two compare. Among elements
+    /// that differ in that input alone, the winner then has its least or greatest value.
+    pub fn selects_by_order_of(&self, exprs: &Exprs, index: usize) -> bool {
         let sees_order_only = |&part: &Expr| {
             let args = &exprs[part].args;
-            let uses = args.iter().filter(|arg| is_argument(arg, index)).count();
+            let uses = args.iter().filter(|&&arg| self.is_argument(exprs, arg, index)).count();
             uses == 0
                 || part == self.0[index]
                 || (uses == 2 && matches!(exprs[part].node, Node::Map(Pointwise::Compare(_))))
         };
         let conditions = self.0.iter().flat_map(|&result| exprs[result].args.first().copied());
-        self.0.iter().enumerate().all(selects)
+        self.only_selects(exprs)
             && exprs.parts(self.0.iter().copied()).iter().all(sees_order_only)
             && !exprs.parts(conditions).contains(&self.0[index])
     }
@@ -72,6 +93,12 @@ impl Combiner {
         }
         self.0.iter().map(|result| values[result]).collect()
     }
+}
+
+/// Whether a loop's turns may be combined in another order. Narrow floats and products would round or overflow too
+/// differently.
+pub fn may_reorder(op: Binary, elem: Elem) -> bool {
+    (elem.is_int() || elem.bits() >= 32) && op != Binary::FMul && Neutral::of(op).is_some()
 }
 
 /// The value that an operation leaves its other operand unchanged by.

@@ -12,7 +12,7 @@ use crate::fetchers::Fetchers;
 use crate::notes::Slowdown;
 use crate::order::grid_order;
 use crate::plan::Plan;
-use crate::walk::{Launch, Walker, may_wait};
+use crate::walk::{Launch, Walker};
 use crate::{Lowered, Options};
 
 /// The most scratch that a thread may need.
@@ -52,7 +52,7 @@ pub fn lower(kernel: &Function, options: Options) -> Result<Lowered, Error> {
         scratch_bytes,
         work: em.work + kernel.body.insts.len() as u64 / 4,
         has_loops: kernel.body.any(&|inst| matches!(inst.op, Op::For | Op::While)),
-        waits: kernel.body.any(&may_wait),
+        waits: plan.waits,
     };
     let notes = em.slowdowns.iter().map(|&(loc, slowdown)| slowdown.describe(kernel.location(loc))).collect();
     Ok(Lowered { function, info, notes })
@@ -67,9 +67,8 @@ fn emit(kernel: &Function, plan: &Plan, options: Options, fetchers: Fetchers) ->
     let arguments = load_arguments(&mut b, context, kernel);
     let grid = [0, 1, 2].map(|axis| load_field(&mut b, context, offset_of!(Context, grid) + 4 * axis, Elem::I32));
     // A program may wait for those before it, and prints should come in the order that people count in.
-    let waits = kernel.body.any(&may_wait);
     let prints = kernel.body.any(&|inst| matches!(inst.op, Op::Tile(TileOp::Report(SiteKind::Print { .. }))));
-    let order = if waits || prints { [0, 1, 2] } else { grid_order(kernel) };
+    let order = if plan.waits || prints { [0, 1, 2] } else { grid_order(kernel) };
     let sizes = order.map(|axis| grid[axis]);
     let first_ids = program_ids(&mut b, begin, sizes);
 

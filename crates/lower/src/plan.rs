@@ -42,6 +42,8 @@ pub struct Plan<'a> {
     /// Whether programs may see each other's writes in a defined order.
     pub synchronises: bool,
     pub has_dot: bool,
+    /// Whether a program may wait for another.
+    pub waits: bool,
     /// When the first check is made that may stop the launch.
     pub first_stop: Option<u32>,
 }
@@ -84,6 +86,7 @@ impl<'a> Plan<'a> {
             written: Origins::default(),
             synchronises: false,
             has_dot: function.body.any(&|inst| inst.op == Op::Tile(TileOp::Dot)),
+            waits: function.body.any(&may_wait),
             first_stop: None,
         };
         let mut timeline = Timeline::default();
@@ -226,6 +229,12 @@ fn is_lazy(function: &Function, inst: &Inst) -> bool {
             Op::Tile(op) => op.is_view() || matches!(op, TileOp::Load { volatile: false } | TileOp::Gather { .. }),
             _ => false,
         }
+}
+
+/// Whether `inst` is a loop that may go on until another program acts.
+pub fn may_wait(inst: &Inst) -> bool {
+    let polls = |inst: &Inst| matches!(inst.op, Op::Tile(TileOp::Atomic(..) | TileOp::Load { volatile: true }));
+    inst.op == Op::While && inst.any(&polls)
 }
 
 /// Whether a reduction over this many elements is spelt out instead of looped over.

@@ -126,7 +126,10 @@ impl Emitter {
     ) -> Vec<Prefetch> {
         let (lowest, mut prefetches) = (axes.minor.first().copied().unwrap_or(axes.row), vec![]);
         for (index, &access) in accesses.iter().enumerate() {
-            let is_dense = matches!(self.exprs.stride(access, lowest), Stride::Known(1 | 2) | Stride::Runtime);
+            // Both halves of a pair read the same element where the pair was split.
+            let mut strides = [lowest, axes.row].into_iter().map(|axis| self.exprs.stride(access, axis));
+            let stride = strides.find(|&stride| stride != Stride::Known(0));
+            let is_dense = matches!(stride, Some(Stride::Known(1 | 2) | Stride::Runtime));
             if !self.nests_prefetch || !is_dense || !matches!(access.place, Place::Global(_)) {
                 continue;
             }

@@ -12,6 +12,8 @@ use crate::nest::Point;
 
 /// Each turn has a place for its scalars.
 const MOST_TURNS: u32 = 128;
+/// The hardware follows fewer rows than this from turn to turn.
+pub const FEWEST_WAITING_ROWS: u32 = 4;
 
 /// Where a loop stands.
 #[derive(Clone, Copy)]
@@ -21,6 +23,20 @@ pub struct Progress {
     pub is_last: Value,
     /// The loop variable.
     pub index: Value,
+}
+
+impl Progress {
+    /// This turn's place among `turns` that go together, which is a power of two.
+    pub fn slot(self, em: &mut Emitter, turns: u32) -> Value {
+        em.b.binary_int(Binary::And, self.number, i64::from(turns) - 1)
+    }
+
+    /// Whether this is the last of those.
+    pub fn is_due(self, em: &mut Emitter, turns: u32) -> Value {
+        let slot = self.slot(em, turns);
+        let is_full = em.b.compare_int(Compare::Eq, slot, i64::from(turns) - 1);
+        em.b.binary(Binary::Or, is_full, self.is_last)
+    }
 }
 
 pub struct Waiting {
@@ -59,13 +75,9 @@ impl Waiting {
         Some(Waiting { recipe, changing, turns, progress })
     }
 
-    fn slot(&self, em: &mut Emitter) -> Value {
-        em.b.binary_int(Binary::And, self.progress.number, i64::from(bits::size(self.turns)) - 1)
-    }
-
     /// This turn's place among the waiting ones.
     pub fn now(&self, em: &mut Emitter) -> Point {
-        Point::default().with(self.turns, self.slot(em))
+        Point::default().with(self.turns, self.progress.slot(em, bits::size(self.turns)))
     }
 
     /// Stores this turn's scalars, and returns the recipe for all the waiting turns.
@@ -83,9 +95,8 @@ impl Waiting {
 
     /// Whether the work must be done in this turn, and the rounds that it then has.
     pub fn due(&self, em: &mut Emitter) -> (Value, (Bits, Value)) {
-        let slot = self.slot(em);
+        let slot = self.progress.slot(em, bits::size(self.turns));
         let count = em.b.binary_int(Binary::Add, slot, 1);
-        let is_full = em.b.compare_int(Compare::Eq, count, bits::size(self.turns).into());
-        (em.b.binary(Binary::Or, is_full, self.progress.is_last), (self.turns, count))
+        (self.progress.is_due(em, bits::size(self.turns)), (self.turns, count))
     }
 }

@@ -192,3 +192,34 @@ fn rows_that_flat_indices_look_up_are_prefetched() {
     let function = lowered(FLAT_LOOK_UP, 1024, Level::Avx2, true).function;
     assert!(count(&function, |op| matches!(op, Op::Loop(LoopOp::Prefetch { write: false, .. }))) > 0);
 }
+
+const MOMENTS: &str = "fn moments(x: ptr, out: ptr) {
+    i: i32[N] = iota
+    xs: ptr[N] = broadcast x
+    from = add_ptr[4] xs, i
+    all: i1[N] = const 1
+    zeros: f32[N] = const 0
+    v = load from, all, zeros
+    sum: f32 = reduce[0] v (a: f32, b: f32) {
+        c = fadd a, b
+        yield c
+    }
+    yes: i1 = const 1
+    store out, sum, yes
+    sums: f32[N] = broadcast sum
+    terms = fmul v, FACTOR
+    more: f32 = reduce[0] terms (d: f32, f: f32) {
+        g = fadd d, f
+        yield g
+    }
+    store out, more, yes
+}";
+
+#[test]
+fn reductions_share_a_nest_unless_one_needs_the_other() {
+    let loops = |factor| {
+        let lowered = lowered(&MOMENTS.replace("FACTOR", factor), 1024, Level::Avx2, true);
+        count(&lowered.function, |op| *op == Op::For) - 1
+    };
+    assert_eq!(2 * loops("v"), loops("sums"));
+}

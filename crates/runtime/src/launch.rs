@@ -72,7 +72,7 @@ impl Kernel {
         let run = Run {
             kernel: self,
             is_shared: team != Team::Caller,
-            cache_bytes: host::cache_share(threads) / 2,
+            cache_bytes: host::cache_share(threads),
             state: State { info: &self.info, launch, checking: checking.as_ref(), failure: OnceLock::new() },
             queue: Queue {
                 next: AtomicU64::new(0),

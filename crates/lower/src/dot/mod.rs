@@ -238,10 +238,10 @@ impl Dot {
                 }
                 return vec![];
             }
-            let slot =
-                merging.map_or(zero, |turn| em.b.binary_int(Binary::And, turn.progress.number, i64::from(turns) - 1));
-            let is_full = em.b.compare_int(Compare::Eq, slot, i64::from(turns) - 1);
-            let due = merging.map_or(is_full, |turn| em.b.binary(Binary::Or, is_full, turn.progress.is_last));
+            let (slot, due) = match merging {
+                Some(Turn { progress, .. }) => (progress.slot(em, turns), progress.is_due(em, turns)),
+                None => (zero, em.b.int(Elem::I1, 1)),
+            };
             let (mut ahead, mut kept) = (vec![], vec![]);
             for &index in &changing {
                 let lines = turn.and_then(|turn| Lines::new(em, self.operands[index].value, turn, slot, turns));

@@ -92,8 +92,8 @@ impl Strips {
         let b = &mut em.b;
         let is_back = b.compare(Compare::Eq, name, first_name);
         let goes_round = b.select(is_back, one, went_round);
-        let is_cheap = b.compare_int(Compare::ULt, uses, USES_THAT_HIDE_TRAFFIC);
-        let hope = b.select(is_cheap, goes_round, one);
+        let traffic_shows = b.compare_int(Compare::ULt, uses, USES_THAT_HIDE_TRAFFIC);
+        let hope = b.select(traffic_shows, goes_round, one);
         let hope = b.binary(Binary::UMin, hope, misses);
         let (length, free) = (b.binary(Binary::Sub, used, last_start), b.binary(Binary::Sub, panels, used));
         let is_full = b.compare(Compare::ULt, free, length);

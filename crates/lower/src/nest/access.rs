@@ -67,7 +67,7 @@ impl Step<'_> {
         let (mut conjuncts, mut active) = (em.exprs.conjuncts(mask), em.b.int(Type::vector(Elem::I1, self.lanes), 1));
         if let Some(mut count) = self.inside {
             // Without mask registers, one comparison is much cheaper than spreading each condition over the lanes.
-            let folds = |conjunct: &mut Expr| !em.level.is_avx512() && self.run.uniform(*conjunct).is_some();
+            let folds = |conjunct: &mut Expr| !em.level.has_free_masks() && self.run.uniform(*conjunct).is_some();
             let uniform: Vec<Value> = conjuncts.extract_if(.., folds).filter_map(|it| self.run.uniform(it)).collect();
             let (holds, none) = (em.all(uniform), em.count(0));
             count = em.b.select(holds, count, none);
@@ -138,7 +138,7 @@ impl Step<'_> {
     /// A load pays for a miss in the caches or the page tables even if all its lanes are off, so that one aims at memory
     /// that is in use.
     fn harmless(&self, em: &mut Emitter, access: Access, starts: Vec<Value>) -> Vec<Value> {
-        if self.inside.is_none() || em.level.is_avx512() {
+        if self.inside.is_none() || em.level.has_free_masks() {
             return starts;
         }
         let uniform: Vec<Value> = uniform_conjuncts(em, self.run, access.mask).into_iter().map(|it| it.1).collect();
@@ -182,7 +182,7 @@ impl Step<'_> {
             em.b.effect(LoopOp::Scatter, &[pointers, value, mask]);
         };
         let streams = self.assumed.is_some_and(|assumed| assumed.streams) && em.b.bits_of(mask) == Some(1);
-        let is_private = matches!(access.place, Place::Scratch(_)) && !em.level.is_avx512();
+        let is_private = matches!(access.place, Place::Scratch(_)) && !em.level.has_free_masks();
         match self.pattern(em, access) {
             Pattern::Pieces(starts) if streams => em.b.effect(LoopOp::StreamingStore, &[starts[0], value]),
             // No other thread sees the arena, and before AVX-512 a masked store costs many times this.

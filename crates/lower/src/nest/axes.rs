@@ -1,12 +1,15 @@
 //! Chooses a nest's loops: which bits of the index lie across the lanes of a vector, and which are counted.
 
-use oarlock_ir::Elem;
+use oarlock_ir::{Binary, Elem, Pointwise};
 use rustc_hash::FxHashSet;
 
 use super::{Nest, Stride};
 use crate::bits::{self, BitMap, Bits};
 use crate::emitter::Emitter;
-use crate::expr::{Access, Expr, Exprs, Node};
+use crate::expr::{Access, Data, Expr, Exprs, Node};
+
+/// A row of one vector is all overhead and latency, so a step takes this many.
+const ROWS_TO_STACK: u32 = 4;
 
 /// Each set of bits is one that every index in the nest keeps together, so indices are linear along it.
 #[derive(Clone, Debug, Default)]
@@ -34,15 +37,25 @@ impl Axes {
         };
         let Some(best) = (0..sets.len()).min_by_key(|&index| cost(sets[index])) else { return Axes::along(0, 1) };
 
-        let width = em.lanes_of(widest_data(exprs, nest));
+        let mut width = em.lanes_of(widest_data(exprs, nest));
         let (mut row, mut minor) = (sets.remove(best), vec![]);
         let mut filled = bits::size(row);
-        while filled < width && !sets.is_empty() {
+        let next_set = |sets: &[Bits], row: Bits| {
             // All lanes of a vector go to one result of a reduction, or each to its own.
             let alike = |index: &usize| (sets[*index] & nest.reduced == 0) == (row & nest.reduced == 0);
-            let Some(next) = (0..sets.len()).filter(alike).min_by_key(|&index| (sets[index] < row, index)) else {
-                break;
-            };
+            (0..sets.len()).filter(alike).min_by_key(|&index| (sets[index] < row, index))
+        };
+        let stacks =
+            |next: usize| bits::size(sets[next]) >= ROWS_TO_STACK && can_stack_rows(exprs, nest, row, sets[next]);
+        if (width / 2..=width).contains(&filled)
+            && !em.level.has_free_masks()
+            && next_set(&sets, row).is_some_and(stacks)
+        {
+            width = width.max(filled * ROWS_TO_STACK);
+        }
+        while filled < width
+            && let Some(next) = next_set(&sets, row)
+        {
             minor.push(std::mem::replace(&mut row, sets.remove(next)));
             filled *= bits::size(row);
         }
@@ -76,6 +89,39 @@ impl Axes {
     pub fn minor_offsets(&self, map: &BitMap) -> Vec<i64> {
         let to_index: BitMap = BitMap::packing(&self.minor).pairs().map(|(bit, place)| (place, bit)).collect();
         (0..self.minor_lanes()).map(|lane| map.apply(to_index.apply(lane)).into()).collect()
+    }
+}
+
+/// Whether every access would stay a few plain vectors if a step took several `rows`.
+pub(super) fn can_stack_rows(exprs: &Exprs, nest: &Nest, row: Bits, rows: Bits) -> bool {
+    use Stride::{Known, Runtime};
+    let stays_plain = |access: Access| {
+        let strides = (exprs.stride(access, row), exprs.stride(access, rows));
+        matches!(strides, (Known(1), Known(_) | Runtime) | (Known(0), Known(0 | 1)))
+            && exprs
+                .parts([access.pointer])
+                .into_iter()
+                .all(|part| exprs[part].bits & row == 0 || is_affine(exprs, part))
+            && is_separable(exprs, access.mask, row)
+    };
+    let reduces_across_rows = nest.reduced != 0 && nest.reduced & row == 0;
+    !reduces_across_rows && nest.extent.is_none() && nest.accesses(exprs).into_iter().all(stays_plain)
+}
+
+fn is_affine(exprs: &Exprs, part: Expr) -> bool {
+    use Pointwise::{AddPtr, Cast};
+    matches!(
+        exprs[part].node,
+        Node::Index(_) | Node::Map(AddPtr(_) | Cast(_) | Pointwise::Binary(Binary::Add | Binary::Sub))
+    )
+}
+
+/// Whether `mask` reads no memory, and each of its conditions is on the `row` alone or not on it at all.
+fn is_separable(exprs: &Exprs, mask: Expr, row: Bits) -> bool {
+    let Data { bits, has_load, .. } = exprs[mask];
+    match exprs.as_map(mask, Pointwise::Binary(Binary::And)) {
+        Some(both) => both.iter().all(|&part| is_separable(exprs, part, row)),
+        None => !has_load && (bits & row == 0 || bits & !row == 0),
     }
 }
 

@@ -8,6 +8,7 @@ mod access;
 mod axes;
 mod body;
 mod interleave;
+mod narrow;
 mod reduce;
 mod row;
 mod run;
@@ -119,6 +120,12 @@ impl Nest {
         exprs.parts(self.roots()).into_iter().map(cost_of).sum::<u32>() + self.stores.len() as u32
     }
 
+    /// Whether taking a position twice changes nothing.
+    fn is_repeatable(&self, exprs: &Exprs) -> bool {
+        let reads = exprs.loads(self.roots());
+        !reads.iter().any(|read| self.stores.iter().any(|store| store.to.place.may_overlap(read.place)))
+    }
+
     /// The accesses made at each position.
     fn accesses(&self, exprs: &Exprs) -> Vec<Access> {
         self.stores.iter().map(|store| store.to).chain(exprs.loads(self.roots())).collect()
@@ -135,10 +142,13 @@ impl Emitter {
         if self.stage_transposed_loads(&mut nest, &axes) {
             axes = Axes::choose(self, &nest);
         }
+        if self.in_bands(&nest, &axes).is_some() {
+            return vec![];
+        }
         if axes.row & nest.reduced == 0 && axes.row != 0 {
             reduce::accumulate_in_memory(&mut self.exprs, &mut nest);
         }
-        let accumulators = Accumulators::new(self, &nest.reductions, axes.lanes);
+        let accumulators = Accumulators::new(self, &nest, &axes);
         let (accesses, rounds) = (nest.accesses(&self.exprs), nest.rounds.map(|(bits, _)| bits));
         let prefetches =
             self.prefetches(&accesses, nest.stores.len(), &axes, rounds.unwrap_or(0), nest.cost(&self.exprs, &axes));

@@ -5,10 +5,10 @@
 
 use oarlock_ir::{Binary, Cast, Elem, Type, Value};
 
-use super::{Delivery, Nest, Point, Reduction, Store};
-use crate::combiner::Neutral;
+use super::{Axes, Delivery, Nest, Point, Reduction, Store};
+use crate::combiner::{Combiner, Neutral};
 use crate::emitter::Emitter;
-use crate::expr::Exprs;
+use crate::expr::{Expr, Exprs, Node};
 
 /// This many reductions hide each other's latency, so that each can add its steps in turn.
 const ENOUGH_CHAINS: usize = 4;
@@ -16,6 +16,8 @@ const ENOUGH_CHAINS: usize = 4;
 struct Accumulator<'a> {
     reduction: &'a Reduction,
     ops: Option<Vec<Binary>>,
+    /// The combiner for a left side that comes before the right one in its row, as in each lane's turns.
+    in_order: Combiner,
 }
 
 /// The *sums* that the methods pass around are all accumulators' vectors in one list.
@@ -34,9 +36,13 @@ impl Accumulator<'_> {
     }
 
     /// Combines two sums, of which `right` counts only in the lanes of `only`.
-    fn merge(&self, em: &mut Emitter, left: &[Value], right: &[Value], only: Option<Value>) -> Vec<Value> {
+    fn merge(&self, em: &mut Emitter, by: &Combiner, [left, right]: [&[Value]; 2], only: Option<Value>) -> Vec<Value> {
         let count = self.inputs();
-        let mut merged = self.reduction.combiner.on_vectors(em, &left[..count], &right[..count]);
+        // Whatever is selected from two copies is right, which keeps the empty lanes out of the chain of comparisons.
+        let copies_right = self.ops.is_none() && by.only_selects(&em.exprs);
+        let first = |at: usize| if copies_right { em.b.select(left[count], left[at], right[at]) } else { left[at] };
+        let first: Vec<Value> = (0..count).map(first).collect();
+        let mut merged = by.on_vectors(em, &first, &right[..count]);
         let mut choose = |em: &mut Emitter, condition: Value, otherwise: &[Value]| {
             merged.iter_mut().zip(otherwise).for_each(|(value, &other)| *value = em.b.select(condition, *value, other));
         };
@@ -45,7 +51,9 @@ impl Accumulator<'_> {
             return merged;
         }
         let right_holds = only.map_or(right[count], |only| em.b.binary(Binary::And, only, right[count]));
-        choose(em, left[count], right);
+        if !copies_right {
+            choose(em, left[count], right);
+        }
         choose(em, right_holds, left);
         merged.push(em.b.binary(Binary::Or, left[count], right_holds));
         merged
@@ -53,14 +61,22 @@ impl Accumulator<'_> {
 }
 
 impl<'a> Accumulators<'a> {
-    pub fn new(em: &Emitter, reductions: &'a [Reduction], lanes: u32) -> Accumulators<'a> {
+    pub fn new(em: &mut Emitter, nest: &'a Nest, axes: &Axes) -> Accumulators<'a> {
+        let goes_along_one_row = nest.reduced == axes.row && nest.rounds.is_none();
         let accumulator = |reduction: &'a Reduction| {
             // The 8-bit floats lack some of the neutral values.
             let has_neutral =
                 reduction.inputs.iter().all(|&input| em.exprs[input].elem.is_int() || em.exprs[input].elem.bits() > 8);
-            Accumulator { reduction, ops: reduction.combiner.ops(&em.exprs).filter(|_| has_neutral) }
+            let rises = |&input: &Expr| {
+                matches!(em.exprs[input].node, Node::Index(_)) && em.exprs[input].bits & axes.row == axes.row
+            };
+            let in_order = match reduction.inputs.iter().position(rises).filter(|_| goes_along_one_row) {
+                Some(index) => reduction.combiner.with_rising(&mut em.exprs, index),
+                None => reduction.combiner.clone(),
+            };
+            Accumulator { reduction, ops: reduction.combiner.ops(&em.exprs).filter(|_| has_neutral), in_order }
         };
-        Accumulators { each: reductions.iter().map(accumulator).collect(), lanes }
+        Accumulators { each: nest.reductions.iter().map(accumulator).collect(), lanes: axes.lanes }
     }
 
     /// Each accumulator with its own part of `sums`, and the place of its first input among all inputs.
@@ -74,7 +90,7 @@ impl<'a> Accumulators<'a> {
 
     pub fn empty(&self, em: &mut Emitter) -> Vec<Value> {
         let mut sums = vec![];
-        for Accumulator { reduction, ops } in &self.each {
+        for Accumulator { reduction, ops, .. } in &self.each {
             for (index, &input) in reduction.inputs.iter().enumerate() {
                 let neutral = ops.as_ref().and_then(|ops| Neutral::of(ops[index])).unwrap_or(Neutral::Int(0));
                 sums.push(neutral.value(&mut em.b, Type::vector(em.exprs[input].elem, self.lanes)));
@@ -88,22 +104,24 @@ impl<'a> Accumulators<'a> {
     pub fn add(&self, em: &mut Emitter, sums: &[Value], steps: Vec<Vec<Value>>, only: Option<Value>) -> Vec<Value> {
         let mut result = vec![];
         for (accumulator, sum, first) in self.with(sums) {
+            let combiner = &accumulator.in_order;
             let mut level: Vec<Vec<Value>> =
                 steps.iter().map(|step| step[first..][..accumulator.inputs()].to_vec()).collect();
             if self.each.len() >= ENOUGH_CHAINS && accumulator.ops.is_some() {
-                result.extend(level.iter().fold(sum.to_vec(), |sum, step| accumulator.merge(em, &sum, step, only)));
+                result.extend(
+                    level.iter().fold(sum.to_vec(), |sum, step| accumulator.merge(em, combiner, [&sum, step], only)),
+                );
                 continue;
             }
             // Short chains rather than pairs let more multiplications fuse with their additions.
             while level.len() > 1 {
-                let combiner = &accumulator.reduction.combiner;
                 let chain = |steps: &[Vec<Value>]| {
                     steps[1..].iter().fold(steps[0].clone(), |sum, step| combiner.on_vectors(em, &sum, step))
                 };
                 level = level.chunks(if accumulator.ops.is_some() { 4 } else { 2 }).map(chain).collect();
             }
             level[0].extend(accumulator.ops.is_none().then(|| em.b.int(Type::vector(Elem::I1, self.lanes), 1)));
-            result.extend(accumulator.merge(em, sum, &level[0], only));
+            result.extend(accumulator.merge(em, combiner, [sum, &level[0]], only));
         }
         result
     }
@@ -145,7 +163,7 @@ impl<'a> Accumulators<'a> {
             for half in (0..rounds).rev().map(|log2| 1 << log2) {
                 let [low, high] =
                     [0, half].map(|at| Vec::from_iter(sum.iter().map(|&all| em.b.shuffle(all, all, at..at + half))));
-                sum = accumulator.merge(em, &low, &high, None);
+                sum = accumulator.merge(em, combiner, [&low, &high], None);
             }
             sum.truncate(accumulator.inputs());
             if to.is_empty() {

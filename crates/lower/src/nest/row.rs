@@ -28,7 +28,7 @@ const MASKED_ROW_COST: u32 = 200;
 /// In vectors.
 pub const TINY_TILE: u32 = 4;
 /// A body that costs more than this is worth skipping in padding, and its copies go in step.
-const HEAVY: u32 = 12;
+pub(super) const HEAVY: u32 = 12;
 
 #[derive(Clone)]
 pub struct Row<'a> {
@@ -59,7 +59,8 @@ impl<'a> Row<'a> {
         // Where masks are free, a tiny tile or a narrow row is quicker masked than cut.
         let is_tiny = vectors == 1 || vectors * axes.lanes <= 16 || (axes.outer.is_empty() && vectors <= TINY_TILE);
         let reads_words = nest.stores.is_empty() && accesses.iter().all(|access| access.elem.bytes() >= 4);
-        let cut_at_masks = !(is_tiny && (em.level.is_avx512() || (em.level == Level::Avx2 && reads_words)));
+        let masks_loads_well = em.level == Level::Avx2 && reads_words;
+        let cut_at_masks = !(is_tiny && (em.level.has_free_masks() || masks_loads_well));
         let masks = accesses.iter().filter(|_| cut_at_masks).map(|access| access.mask);
         let inputs = nest.reductions.iter().flat_map(|reduction| reduction.inputs.iter().copied());
         let tested = inputs.filter(|&input| exprs[input].elem == Elem::I1);
@@ -67,7 +68,7 @@ impl<'a> Row<'a> {
         let pointers = accesses.iter().chain(fetched).map(|access| access.pointer);
         let address_cuts: FxHashSet<Expr> = exprs.parts(pointers.clone()).into_iter().collect();
         let mut cuts: FxHashSet<Expr> = exprs.parts(pointers.chain(masks).chain(tested)).into_iter().collect();
-        if em.level.is_avx512() {
+        if em.level.has_free_masks() {
             cuts.retain(|part| address_cuts.contains(part) || !bounds_a_remainder(exprs, *part, axes));
         }
         let cost = nest.cost(exprs, axes);
@@ -77,14 +78,11 @@ impl<'a> Row<'a> {
             _ if cost <= 4 * HEAVY => 4,
             _ => 1,
         };
-        // A bound on the index itself cuts every row. One that moves with the tile cuts only the last.
-        let is_index = |expr: &Expr| matches!(exprs[*expr].node, Node::Index(_)) && exprs[*expr].bits & axes.row != 0;
-        let is_bound = |part: &Expr| exprs[*part].elem == Elem::I1 && exprs[*part].args.iter().any(is_index);
-        let may_mask = em.level.is_avx512()
+        let may_mask = (em.level.has_free_masks() || (masks_loads_well && vectors <= TINY_TILE && cost <= HEAVY))
             && axes.minor.is_empty()
             && vectors <= MASKED_ROW
             && vectors * cost <= MASKED_ROW_COST
-            && cuts.difference(&address_cuts).any(is_bound);
+            && cuts.difference(&address_cuts).any(|&part| bounds_the_index(exprs, part, axes));
         let streams = streaming::is_possible(exprs, nest, axes).then_some(em.streaming);
         // Several vectors are narrowed in fewer instructions together.
         let narrows = |store: &Store| store.to.elem.bytes() * axes.lanes < em.level.vector_bytes();
@@ -236,7 +234,7 @@ impl<'a> Row<'a> {
         sums: &[Value],
     ) -> Vec<Value> {
         let (axes, zero) = (self.body.axes, em.count(0));
-        let (mut assumed, unmasked) = self.body.unmasked(em, run, !em.level.is_avx512());
+        let (mut assumed, unmasked) = self.body.unmasked(em, run, !em.level.has_free_masks());
         let unmasked = if bits::size(axes.row) > axes.positions() { unmasked } else { em.b.int(Elem::I1, 0) };
         let streams = streams.unwrap_or_else(|| em.b.int(Elem::I1, 0));
         let state = em.branch(streams, |em, streams| {
@@ -247,7 +245,7 @@ impl<'a> Row<'a> {
             [vec![full], self.body.unmasked_loop(em, run, &assumed, full, unroll, sums)].concat()
         });
         let (mut done, mut sums) = (state[0], state[1..].to_vec());
-        if !em.level.is_avx512() && self.cost <= 4 * HEAVY && em.b.bits_of(unmasked) != Some(0) {
+        if !em.level.has_free_masks() && self.cost <= 4 * HEAVY && em.b.bits_of(unmasked) != Some(0) {
             // A vector must not move back into lines that bypassed the caches.
             let floor = em.b.select(streams, done, zero);
             let end = self.unmasked_end(em, floor, length);
@@ -262,9 +260,8 @@ impl<'a> Row<'a> {
     /// How far whole vectors, none of which begins before `floor`, can cover a run. Masks are slow before AVX-512.
     fn unmasked_end(&self, em: &mut Emitter, floor: Value, length: Value) -> Value {
         let (nest, positions) = (self.body.nest, i64::from(self.body.axes.positions()));
-        let (writes, reads) = self.accesses.split_at(nest.stores.len());
         let whole = em.b.binary_int(Binary::And, length, -positions);
-        if reads.iter().any(|read| writes.iter().any(|write| write.place.may_overlap(read.place))) {
+        if !nest.is_repeatable(&em.exprs) {
             return whole;
         }
         let has_vector = em.b.compare(Compare::SLt, floor, whole);
@@ -295,7 +292,7 @@ impl<'a> Row<'a> {
         nest.stores.retain(|store| !changes_nothing(em, store));
         // Analysis makes the uniform loads at once, also where there is no padding, so none may be of its own making.
         let has_new_load = em.exprs.loads(nest.roots()).iter().any(|load| !self.accesses.contains(load));
-        let is_quick_masked = em.level.is_avx512() && self.cost <= HEAVY && !nest.stores.is_empty();
+        let is_quick_masked = em.level.has_free_masks() && self.cost <= HEAVY && !nest.stores.is_empty();
         if conditions.is_empty() || has_new_load || is_quick_masked {
             return None;
         }
@@ -324,6 +321,12 @@ impl<'a> Row<'a> {
         }
         Body { nest, prefetches: &[], ..self.body }.masked_loop(em, run, bounds, sums)
     }
+}
+
+/// Such a bound cuts every row. One that moves with the tile cuts only the last.
+pub(super) fn bounds_the_index(exprs: &Exprs, expr: Expr, axes: &Axes) -> bool {
+    let is_index = |&arg: &Expr| matches!(exprs[arg].node, Node::Index(_)) && exprs[arg].bits & axes.row != 0;
+    exprs[expr].elem == Elem::I1 && exprs[expr].args.iter().any(is_index)
 }
 
 /// Such a bound, as in padding or concatenation by flat indices, would cut every period again.

@@ -83,7 +83,11 @@ pub struct Run<'a> {
 impl Emitter {
     /// `expr` with the bits of `point` fixed.
     pub fn pin(&mut self, expr: Expr, point: &Point) -> Expr {
-        let fixed: Bits = point.0.iter().map(|(bits, _)| bits).sum();
+        self.shift(expr, point, point.0.iter().map(|(bits, _)| bits).sum())
+    }
+
+    /// `expr` from `point` on, without the bits that are `fixed`. It must be linear along sets that keep some bits.
+    pub(super) fn shift(&mut self, expr: Expr, point: &Point, fixed: Bits) -> Expr {
         let mut pinned = vec![];
         for part in self.exprs.parts([expr]) {
             let (Node::Index(map), elem) = (self.exprs[part].node, self.exprs[part].elem) else { continue };
@@ -369,7 +373,7 @@ impl<'a> Run<'a> {
         let spread = offsets(if a.has_minor() { a } else { b });
         let (low, high) = (*spread.iter().min()?, *spread.iter().max()?);
         // On AVX-512 the mask costs nothing.
-        if em.level.is_avx512() || a.has_minor() == b.has_minor() || high.abs_diff(low) >= closing.unsigned_abs() {
+        if em.level.has_free_masks() || a.has_minor() == b.has_minor() || high.abs_diff(low) >= closing.unsigned_abs() {
             return None;
         }
         self.keep_from_wrapping(em, a, signed)?;

@@ -59,7 +59,7 @@ impl Body<'_> {
         let (mut conjuncts, minor) = (em.exprs.conjuncts(mask), self.axes.minor_bits());
         conjuncts.retain(|&part| {
             let data = &em.exprs[part];
-            !em.level.is_avx512() && data.bits & minor != 0 && data.bits & self.axes.row == 0 && !data.has_load
+            !em.level.has_free_masks() && data.bits & minor != 0 && data.bits & self.axes.row == 0 && !data.has_load
         });
         let everywhere = |part: Expr| {
             let holds = Step::new(run, em.count(0)).value(em, part);

@@ -3,16 +3,17 @@
 //!
 //! A float sum takes another order, as any reduction may. No chain of additions gets longer.
 
-use oarlock_ir::{Binary, Elem, Function, Inst, Op, Pointwise, Rewriter, TileOp, Type, Value, rewrite};
+use oarlock_ir::{Binary, Function, Inst, Op, Pointwise, Rewriter, TileOp, Type, Value, rewrite};
 use rustc_hash::FxHashMap;
 
-use crate::combiner::Neutral;
+use super::reduces_by;
+use crate::combiner::{Neutral, may_reorder};
+use crate::waiting::FEWEST_WAITING_ROWS;
 
 /// Folding the lanes of a shorter row in every turn would cost more than it saves.
 const SHORTEST_ROW: u32 = 128;
-/// The turns of a tile with this many rows can mostly wait for each other (`walk/row_sums.rs`), and then fold seldom.
-const MANY_ROWS: u32 = 4;
-const SHORTEST_OF_MANY_ROWS: u32 = 32;
+/// Turns that wait for each other (`walk/row_sums.rs`) fold seldom.
+const SHORTEST_WAITING_ROW: u32 = 32;
 
 /// `carried = op(carried, term)`, perhaps only where a mask holds, and the reduction that follows the loop.
 #[derive(Clone, Copy)]
@@ -70,18 +71,12 @@ fn find(kernel: &Function) -> FxHashMap<Value, Sum<'_>> {
 
 /// The operation of a reduction of one tile along its long last axis.
 fn plain_reduction(kernel: &Function, inst: &Inst) -> Option<Binary> {
-    let (Op::Tile(TileOp::Reduce { axis }), &[tile], [combiner]) = (&inst.op, &inst.operands[..], &inst.regions[..])
-    else {
-        return None;
-    };
-    let [Inst { op: Op::Map(Pointwise::Binary(op)), operands, results, .. }] = &combiner.insts[..] else { return None };
-    let Type { elem, shape } = kernel.ty(tile);
-    let width = shape.dim((*axis).into());
-    let shortest = if shape.size() / width >= MANY_ROWS { SHORTEST_OF_MANY_ROWS } else { SHORTEST_ROW };
-    let suits = usize::from(*axis) + 1 == shape.rank() && width >= shortest;
-    // Narrow floats and products would round or overflow too differently.
-    let may_reorder = (elem.is_int() || elem >= Elem::F32) && *op != Binary::FMul && Neutral::of(*op).is_some();
-    (suits && may_reorder && *operands == combiner.args && *results == combiner.yields).then_some(*op)
+    let (op, &Op::Tile(TileOp::Reduce { axis })) = (reduces_by(inst)?, &inst.op) else { return None };
+    let Type { elem, shape } = kernel.ty(inst.operands[0]);
+    let width = shape.dim(axis.into());
+    let shortest = if shape.size() / width >= FEWEST_WAITING_ROWS { SHORTEST_WAITING_ROW } else { SHORTEST_ROW };
+    let suits = usize::from(axis) + 1 == shape.rank() && width >= shortest;
+    (suits && may_reorder(op, elem)).then_some(op)
 }
 
 fn rewrite_loop(rewriter: &mut Rewriter, inst: &Inst, operands: &[Value], sums: &FxHashMap<Value, Sum>) -> Vec<Value> {

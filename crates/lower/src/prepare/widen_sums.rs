@@ -2,12 +2,14 @@
 //!
 //! A GPU adds by a tree, whose error grows slowly. A vector loop adds in long chains, where a narrow sum soon stalls.
 
-use oarlock_ir::{Binary, Cast, Elem, Function, Inst, Op, Pointwise, TileOp, Type, rewrite};
+use oarlock_ir::{Binary, Cast, Elem, Function, Type, rewrite};
+
+use super::reduces_by;
 
 pub fn run(kernel: &Function) -> Function {
     rewrite(kernel, &|rewriter, inst, operands| {
         let result = kernel.ty(*inst.results.first()?);
-        if !matches!(result.elem, Elem::F16 | Elem::BF16) || !is_sum(inst) {
+        if !matches!(result.elem, Elem::F16 | Elem::BF16) || reduces_by(inst) != Some(Binary::FAdd) {
             return None;
         }
         let b = &mut rewriter.b;
@@ -18,12 +20,4 @@ pub fn run(kernel: &Function) -> Function {
         let wide = b.push(inst.op.clone(), &[terms], &[result.with_elem(Elem::F32)], vec![combiner]);
         Some(vec![b.cast(Cast::Float, wide[0], result.elem)])
     })
-}
-
-fn is_sum(inst: &Inst) -> bool {
-    let (Op::Tile(TileOp::Reduce { .. }), [combiner]) = (&inst.op, &inst.regions[..]) else { return false };
-    let [add] = &combiner.insts[..] else { return false };
-    add.op == Op::Map(Pointwise::Binary(Binary::FAdd))
-        && add.operands == combiner.args
-        && add.results == combiner.yields
 }

@@ -1,12 +1,13 @@
 //! Branches and loops. Scalars pass through them as values, and tiles through arrays that are updated in place.
 
 use oarlock_abi::Helper;
-use oarlock_ir::{Binary, Compare, Control, Elem, Inst, LoopOp, Op, Region, TileOp, Value};
+use oarlock_ir::{Binary, Compare, Control, Elem, Inst, LoopOp, Op, Region, Value};
 
 use super::Walker;
 use super::product::InPlace;
 use crate::expr::Access;
 use crate::notes::Slowdown;
+use crate::plan::may_wait;
 use crate::waiting::Progress;
 
 /// Where a `for` loop stands.
@@ -21,12 +22,6 @@ pub struct Turn {
 
 /// An array for each tile in a list of values, and `None` for each scalar.
 type Slots = Vec<Option<Access>>;
-
-/// Whether `inst` is a loop that may go on until another program acts.
-pub fn may_wait(inst: &Inst) -> bool {
-    let polls = |inst: &Inst| matches!(inst.op, Op::Tile(TileOp::Atomic(..) | TileOp::Load { volatile: true }));
-    inst.op == Op::While && inst.any(&polls)
-}
 
 impl<'a> Walker<'a> {
     fn slots(&mut self, values: &[Value]) -> Slots {

@@ -19,7 +19,6 @@ use oarlock_ir::{
 };
 
 use self::control::Turn;
-pub use self::control::may_wait;
 use self::queue::Queue;
 use crate::bits::{self, BitMap};
 use crate::emitter::Emitter;

@@ -2,20 +2,18 @@
 //!
 //! Its turns wait (`waiting`) and give the neutral value, until one gives the reduction of them all.
 
-use oarlock_ir::{Binary, Control, Inst, Op, Pointwise};
+use oarlock_ir::{Control, Inst, Op, Pointwise};
 
 use super::Walker;
 use crate::bits;
-use crate::combiner::Neutral;
+use crate::combiner::{Neutral, may_reorder};
 use crate::expr::{Access, Expr};
 use crate::nest::{Delivery, Nest, Reduction};
 use crate::plan::Use;
-use crate::waiting::Waiting;
+use crate::waiting::{FEWEST_WAITING_ROWS, Waiting};
 
 /// How much of each row the waiting turns add up to.
 const STREAM_BYTES: u32 = 16 << 10;
-/// The hardware follows fewer rows than this from turn to turn.
-const FEWEST_ROWS: u32 = 4;
 /// A term that costs more than this gains nothing from several streams.
 const WAITS_FOR_MEMORY: u32 = 12;
 
@@ -26,8 +24,6 @@ impl Walker<'_> {
         let (&[input], &[to]) = (&reduction.inputs[..], &reduction.to[..]) else { return None };
         let [op] = reduction.combiner.ops(&self.em.exprs)?[..] else { return None };
         let neutral = Neutral::of(op).filter(|_| self.is_only_accumulated(inst, Pointwise::Binary(op)))?;
-        // Narrow floats and products would round or overflow too differently.
-        let may_reorder = (to.elem.is_int() || to.elem.bits() >= 32) && op != Binary::FMul;
         // A nest with rounds cannot transpose what it loads.
         let (exprs, loads) = (&self.em.exprs, self.em.exprs.loads([input]));
         let is_across = |load: &Access| {
@@ -36,7 +32,7 @@ impl Walker<'_> {
         let along_rows = exprs.natural_bit(input) & nest.reduced != 0 && !loads.iter().any(is_across);
         let turns = STREAM_BYTES / (bits::size(nest.reduced) * self.narrowest_load(input));
         let rows = nest.domain & !nest.reduced;
-        if !(may_reorder && along_rows && turns > 1 && bits::size(rows) >= FEWEST_ROWS) {
+        if !(may_reorder(op, to.elem) && along_rows && turns > 1 && bits::size(rows) >= FEWEST_WAITING_ROWS) {
             return None;
         }
         let waiting = Waiting::new(self.em, input, nest.domain, turns, progress)?;

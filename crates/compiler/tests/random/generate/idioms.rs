@@ -8,13 +8,14 @@ use crate::case::Argument;
 
 impl Generator {
     pub(super) fn idiom(&mut self) {
-        let value = match self.rng.below(8) {
+        let value = match self.rng.below(9) {
             0 => self.accumulated(),
             1 => self.counted(),
             2 => self.butterfly(),
             3 => self.looked_up(),
             4 => self.sifted_transpose(),
             5 => self.row_totals(),
+            6 => return self.padded_rows(),
             _ => self.masked_products(),
         };
         self.write(value);
@@ -68,6 +69,28 @@ impl Generator {
                 vec![this.commuted(op, carried[0], total)]
             })
         })[0]
+    }
+
+    /// Costly work on many short rows, which end at a bound.
+    fn padded_rows(&mut self) {
+        let dims = [self.rng.pick(&[16, 32]), self.rng.pick(&[8, 16, 16, 32])];
+        let (want, lines) = (Want::any(Elem::I32, Shape::new(&dims)), dims.map(|size| self.iota(size)));
+        let [rows, columns] = [0, 1].map(|axis| {
+            let bound = self.rng.between(0, i64::from(dims[axis]) + 1);
+            let bound = self.uniform(self.b.ty(lines[axis]), bound);
+            let inside = self.less(lines[axis], bound);
+            self.spread(inside, axis, want.ty.shape)
+        });
+        let mask = self.b.binary(And, rows, columns);
+        let [from, to] = [true, false].map(|is_input| {
+            let base = self.new_pointer(Elem::I32, is_input);
+            let (base, stride) = (self.private(base, Elem::I32), i64::from(dims[1]) + self.rng.between(1, 5));
+            Place { pointers: self.address(base, Elem::I32, want.ty.shape, &lines, &[stride, 1]), mask }
+        });
+        let (loaded, column) = (self.load_from(from, want), self.spread(lines[1], 1, want.ty.shape));
+        let divided = self.b.binary(SDiv, loaded, column);
+        let value = if self.rng.percent(50) { divided } else { self.combine(divided) };
+        self.store(to, value);
     }
 
     /// A `while` that counts up or down to a bound, which may be inclusive or near the end of the type.
