@@ -8,6 +8,7 @@ use inkwell::memory_buffer::MemoryBuffer;
 use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::{CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple};
+use inkwell::values::{BasicValue, InstructionOpcode};
 use oarlock_abi::Level;
 use object::{Object, ObjectSymbol};
 
@@ -50,7 +51,24 @@ pub fn optimise<T>(
     module.set_triple(&machine.get_triple());
     module.verify().map_err(|error| error.to_string())?;
     module.run_passes(PASSES, &machine, PassBuilderOptions::create()).map_err(|error| error.to_string())?;
+    if level == Level::Avx2 {
+        keep_blends(&module)?;
+    }
     finish(&Optimised { module, machine })
+}
+
+/// The code generator makes a masked store of one that blends with what was there, unless it is volatile. On AMD's
+/// processors that takes several times as long.
+fn keep_blends(module: &Module) -> Result<(), String> {
+    let blocks = module.get_functions().flat_map(|function| function.get_basic_blocks());
+    for inst in blocks.flat_map(|block| block.get_instructions()) {
+        let stored = (inst.get_opcode() == InstructionOpcode::Store).then(|| inst.get_operand(0)?.value()).flatten();
+        let maker = stored.filter(|value| value.is_vector_value()).and_then(|value| value.as_instruction_value());
+        if maker.is_some_and(|maker| maker.get_opcode() == InstructionOpcode::Select) {
+            inst.set_volatile(true).map_err(|error| error.to_string())?;
+        }
+    }
+    Ok(())
 }
 
 fn target_machine(level: Level) -> Result<TargetMachine, String> {

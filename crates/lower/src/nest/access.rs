@@ -187,8 +187,7 @@ impl Step<'_> {
             Pattern::Pieces(starts) if streams => em.b.effect(LoopOp::StreamingStore, &[starts[0], value]),
             // No other thread sees the arena, and before AVX-512 a masked store costs many times this.
             Pattern::Pieces(starts) if starts.len() == 1 && is_private && em.b.bits_of(mask).is_none() => {
-                // Or LLVM would make a masked store of it again.
-                let old = em.b.op(LoopOp::Load { volatile: true }, &[starts[0]], em.b.ty(value));
+                let old = em.b.load(starts[0], em.b.ty(value));
                 let blended = em.b.select(mask, value, old);
                 em.b.store(starts[0], blended);
             }

@@ -104,8 +104,7 @@ pub(super) fn can_stack_rows(exprs: &Exprs, nest: &Nest, row: Bits, rows: Bits) 
                 .all(|part| exprs[part].bits & row == 0 || is_affine(exprs, part))
             && is_separable(exprs, access.mask, row)
     };
-    let reduces_across_rows = nest.reduced != 0 && nest.reduced & row == 0;
-    !reduces_across_rows && nest.extent.is_none() && nest.accesses(exprs).into_iter().all(stays_plain)
+    !nest.reduces_across(row) && nest.extent.is_none() && nest.accesses(exprs).into_iter().all(stays_plain)
 }
 
 fn is_affine(exprs: &Exprs, part: Expr) -> bool {

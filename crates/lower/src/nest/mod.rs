@@ -120,6 +120,11 @@ impl Nest {
         exprs.parts(self.roots()).into_iter().map(cost_of).sum::<u32>() + self.stores.len() as u32
     }
 
+    /// Whether each position of `row` has results of its own.
+    fn reduces_across(&self, row: Bits) -> bool {
+        self.reduced != 0 && self.reduced & row == 0
+    }
+
     /// Whether taking a position twice changes nothing.
     fn is_repeatable(&self, exprs: &Exprs) -> bool {
         let reads = exprs.loads(self.roots());
@@ -146,16 +151,17 @@ impl Emitter {
             return vec![];
         }
         if axes.row & nest.reduced == 0 && axes.row != 0 {
+            self.clear_results(&mut nest);
             reduce::accumulate_in_memory(&mut self.exprs, &mut nest);
         }
         let accumulators = Accumulators::new(self, &nest, &axes);
         let (accesses, rounds) = (nest.accesses(&self.exprs), nest.rounds.map(|(bits, _)| bits));
-        let prefetches =
-            self.prefetches(&accesses, nest.stores.len(), &axes, rounds.unwrap_or(0), nest.cost(&self.exprs, &axes));
+        let cost = nest.cost(&self.exprs, &axes);
+        let prefetches = self.prefetches(&accesses, nest.stores.len(), &axes, rounds.unwrap_or(0), cost);
         let body =
             Body { nest: &nest, axes: &axes, accumulators: &accumulators, prefetches: &prefetches, in_step: false };
-        let row = Row::new(self, body);
-        self.work += u64::from(bits::size(nest.domain) / axes.lanes) * u64::from(row.cost.div_ceil(2)) + 4;
+        let row = Row::new(self, body, cost);
+        self.work += u64::from(bits::size(nest.domain) / axes.lanes) * u64::from(cost.div_ceil(2)) + 4;
         let mut row = |em: &mut Emitter, point: &Point, sums: Vec<Value>| {
             let prefetches =
                 [em.row_prefetches(&accesses[nest.stores.len()..], &axes, point), prefetches.clone()].concat();

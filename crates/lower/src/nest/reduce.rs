@@ -64,9 +64,6 @@ impl<'a> Accumulators<'a> {
     pub fn new(em: &mut Emitter, nest: &'a Nest, axes: &Axes) -> Accumulators<'a> {
         let goes_along_one_row = nest.reduced == axes.row && nest.rounds.is_none();
         let accumulator = |reduction: &'a Reduction| {
-            // The 8-bit floats lack some of the neutral values.
-            let has_neutral =
-                reduction.inputs.iter().all(|&input| em.exprs[input].elem.is_int() || em.exprs[input].elem.bits() > 8);
             let rises = |&input: &Expr| {
                 matches!(em.exprs[input].node, Node::Index(_)) && em.exprs[input].bits & axes.row == axes.row
             };
@@ -74,7 +71,7 @@ impl<'a> Accumulators<'a> {
                 Some(index) => reduction.combiner.with_rising(&mut em.exprs, index),
                 None => reduction.combiner.clone(),
             };
-            Accumulator { reduction, ops: reduction.combiner.ops(&em.exprs).filter(|_| has_neutral), in_order }
+            Accumulator { reduction, ops: plain_ops(&em.exprs, reduction), in_order }
         };
         Accumulators { each: nest.reductions.iter().map(accumulator).collect(), lanes: axes.lanes }
     }
@@ -181,7 +178,7 @@ impl<'a> Accumulators<'a> {
     }
 }
 
-/// Turns reductions across rows into updates of their results. Each result sees position 0 first.
+/// Turns reductions across rows into updates of their results. One that replaces them sees position 0 first.
 pub fn accumulate_in_memory(exprs: &mut Exprs, nest: &mut Nest) {
     for Reduction { inputs, combiner, to, delivery } in std::mem::take(&mut nest.reductions) {
         let held: Vec<_> = to.iter().map(|&access| exprs.read(access)).collect();
@@ -192,4 +189,27 @@ pub fn accumulate_in_memory(exprs: &mut Exprs, nest: &mut Nest) {
             nest.stores.push(Store::new(exprs, access, value));
         }
     }
+}
+
+impl Emitter {
+    /// Stores the neutral values that reductions across rows start from, which spares every row a select.
+    pub(super) fn clear_results(&mut self, nest: &mut Nest) {
+        for reduction in nest.reductions.iter_mut().filter(|reduction| reduction.delivery == Delivery::Replace) {
+            let Some(ops) = plain_ops(&self.exprs, reduction) else { continue };
+            for ((&array, &input), neutral) in
+                reduction.to.iter().zip(&reduction.inputs).zip(ops.into_iter().filter_map(Neutral::of))
+            {
+                let neutral = neutral.value(&mut self.b, self.exprs[input].elem.into());
+                let neutral = self.lift(neutral);
+                self.store(array, neutral);
+            }
+            reduction.delivery = Delivery::Combine;
+        }
+    }
+}
+
+/// Each result's operation, if all have a neutral value. The 8-bit floats lack some.
+fn plain_ops(exprs: &Exprs, reduction: &Reduction) -> Option<Vec<Binary>> {
+    let has_neutral = |&input: &Expr| exprs[input].elem.is_int() || exprs[input].elem.bits() > 8;
+    reduction.combiner.ops(exprs).filter(|_| reduction.inputs.iter().all(has_neutral))
 }

@@ -38,7 +38,7 @@ pub struct Row<'a> {
     /// The same without the masks, if the row may be taken whole under them.
     address_cuts: Option<FxHashSet<Expr>>,
     /// Roughly the instructions per vector.
-    pub cost: u32,
+    cost: u32,
     unroll: u32,
     /// Whether the stores bypass the caches, if they can.
     streams: Option<Value>,
@@ -53,7 +53,7 @@ struct Padding {
 
 impl<'a> Row<'a> {
     /// Is built ahead of the nest's outer loops.
-    pub fn new(em: &mut Emitter, body: Body<'a>) -> Row<'a> {
+    pub fn new(em: &mut Emitter, body: Body<'a>, cost: u32) -> Row<'a> {
         let (exprs, Body { nest, axes, .. }) = (&em.exprs, body);
         let (vectors, accesses) = (bits::size(axes.row) / axes.positions(), nest.accesses(exprs));
         // Where masks are free, a tiny tile or a narrow row is quicker masked than cut.
@@ -71,7 +71,6 @@ impl<'a> Row<'a> {
         if em.level.has_free_masks() {
             cuts.retain(|part| address_cuts.contains(part) || !bounds_a_remainder(exprs, *part, axes));
         }
-        let cost = nest.cost(exprs, axes);
         let unroll = match cost {
             // Each copy would have an address for each piece, and they would not fit the registers.
             _ if !axes.minor.is_empty() => 1,
@@ -319,7 +318,15 @@ impl<'a> Row<'a> {
         if nest.stores.is_empty() && nest.reductions.iter().all(|reduction| only_ends_count(em, run, reduction)) {
             bounds[2] = em.b.binary_int(Binary::UMax, run.last, 1);
         }
-        Body { nest, prefetches: &[], ..self.body }.masked_loop(em, run, bounds, sums)
+        let body = Body { nest, prefetches: &[], ..self.body };
+        // The padding of results that accumulate in memory is updated for every row.
+        if nest.reduces_across(self.body.axes.row) {
+            let ((assumed, unmasked), step) = (body.unmasked(em, run, false), self.body.axes.positions() * self.unroll);
+            let full = em.b.binary_int(Binary::And, length, -i64::from(step));
+            bounds[0] = em.b.select(unmasked, full, bounds[0]);
+            body.unmasked_loop(em, run, &assumed, bounds[0], self.unroll, sums);
+        }
+        body.masked_loop(em, run, bounds, sums)
     }
 }
 

@@ -76,6 +76,7 @@ impl Body<'_> {
         em.exprs.bits_of(em.exprs[load].args[2]) == Some(0)
             && row_bytes <= Context::ZERO_BYTES
             && !self.nest.stores.is_empty()
+            && !self.nest.reduces_across(self.axes.row)
     }
 }
 
