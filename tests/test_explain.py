@@ -26,10 +26,24 @@ def running_sum(x, out):
     i = tl.arange(0, 1 << 19)
     tl.store(out + i, tl.cumsum(tl.load(x + i), 0))
 
+@triton.jit
+def every_function(x, out):
+    v = tl.load(x + tl.arange(0, 64)).to(tl.float32)
+    v = tl.fma(tl.exp(v), tl.exp2(v), tl.log(v)) + tl.log2(v) + tl.sin(v) + tl.cos(v) + tl.erf(v)
+    v = tl.sqrt(v) + tl.sqrt_rn(v) + tl.rsqrt(v) + tl.div_rn(v, tl.floor(v)) + tl.ceil(v) + tl.sigmoid(v)
+    tl.store(out + tl.arange(0, 64), v)
+
+@triton.jit
+def rare_function(x, out):
+    v = tl.erf(tl.load(x + tl.arange(0, 64)).to(tl.float64))
+    tl.store(out + tl.arange(0, 64), v)
+
 x, out = np.zeros(1 << 19, np.int32), np.zeros(1 << 19, np.int32)
 copy[(1,)](x, out, int(sys.argv[1]), 64)
 count[(1,)](x, x, out)
 running_sum[(1,)](x, out)
+every_function[(1,)](x, out)
+rare_function[(1,)](x, out)
 sys.exit(3)
 """
 
@@ -58,6 +72,8 @@ def test_each_slow_line_is_listed_and_the_exit_status_passes(explain):
     assert problem_at(result.stdout, 13).startswith("gather")
     assert problem_at(result.stdout, 14).startswith("scalar loop")
     assert problem_at(result.stdout, 19).startswith("big scratch buffer: 2048 KiB")
+    assert "every_function: all on the fast path" in result.stdout
+    assert problem_at(result.stdout, 30).startswith("scalar loop: a math function")
 
 
 def test_a_guard_is_listed_when_it_fails_and_stages_are_dumped(explain, tmp_path):

@@ -4,7 +4,7 @@ mod count;
 
 use oarlock_abi::{KernelInfo, Level, Watch};
 pub use oarlock_ir::Error;
-use oarlock_ir::{Function, Location, verify_loop, verify_tile};
+use oarlock_ir::{Function, Location, Op, verify_loop, verify_tile};
 pub use oarlock_lower::Note;
 
 /// The passes recurse over regions and recipes, and the caller's stack may be small.
@@ -74,7 +74,21 @@ fn pipeline(kernel: &Function, options: &Options) -> Result<Compiled, Error> {
     }
     // The runtime supplies the parameters that checking adds.
     let info = KernelInfo { params: lowered.info.params[..params].to_vec(), checks, counts, ..lowered.info };
-    Ok(Compiled { object, info, notes: lowered.notes, dumps })
+    Ok(Compiled { object, info, notes: [lowered.notes, library_calls(&kernel, machine)].concat(), dumps })
+}
+
+fn library_calls(kernel: &Function, machine: Level) -> Vec<Note> {
+    let mut notes = vec![];
+    kernel.body.walk(&mut |inst| {
+        let Op::Map(op) = inst.op else { return };
+        let operands: Vec<_> = inst.operands.iter().map(|&operand| kernel.ty(operand).elem).collect();
+        let is_tile = !kernel.ty(inst.results[0]).is_scalar();
+        if is_tile && oarlock_expand::calls_library(op, &operands, machine) {
+            notes.push(Note::library_call(kernel.location(inst.loc)));
+        }
+    });
+    notes.dedup();
+    notes
 }
 
 /// Runs `work` on a stack of its own, and turns a panic into an error.

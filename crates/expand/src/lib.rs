@@ -39,6 +39,18 @@ pub fn expand(function: &Function, machine: Level) -> Function {
     expanded
 }
 
+/// Whether `op`, on operands of these types, calls the scalar library for every element.
+pub fn calls_library(op: Pointwise, operands: &[Elem], machine: Level) -> bool {
+    let Pointwise::Math(function) = op else { return false };
+    let site = Site { builder: RefCell::new(Builder::new("", vec![])), machine };
+    let operand = |&elem: &Elem| {
+        let value = site.builder.borrow_mut().param("", if is_narrow(elem) { Elem::F32 } else { elem });
+        Expr { site: &site, value }
+    };
+    let operands: Vec<Expr> = operands.iter().map(operand).collect();
+    math::inline(function, &operands, || operands[0]).is_none()
+}
+
 struct Expander<'a> {
     context: Value,
     /// Each bf16 result as an `f32`, so that a chain of operations never packs and unpacks it.

@@ -14,9 +14,14 @@ use crate::expr::Expr;
 
 /// `context` is the entry point's first parameter.
 pub fn apply<'a>(function: MathFn, operands: &[Expr<'a>], context: Value) -> Expr<'a> {
-    use MathFn::*;
     let by_library = || call_library(function, operands, context);
-    match (function, operands) {
+    inline(function, operands, by_library).unwrap_or_else(by_library)
+}
+
+/// `None` if only the library has the function. Others may leave it their rare cases.
+pub fn inline<'a>(function: MathFn, operands: &[Expr<'a>], by_library: impl Fn() -> Expr<'a>) -> Option<Expr<'a>> {
+    use MathFn::*;
+    Some(match (function, operands) {
         (Exp, &[x]) => exponential::exp(x),
         (Exp2, &[x]) => exponential::exp2(x),
         (Log, &[x]) => logarithm::log(x),
@@ -24,7 +29,7 @@ pub fn apply<'a>(function: MathFn, operands: &[Expr<'a>], context: Value) -> Exp
         (Log10, &[x]) => logarithm::log10(x),
         (Log1p, &[x]) => logarithm::log1p(x),
         (Rsqrt, &[x]) => power::rsqrt(x),
-        _ if operands[0].elem() != Elem::F32 => by_library(),
+        _ if operands[0].elem() != Elem::F32 => return None,
         (Exp10, &[x]) => exponential::exp10(x),
         (Expm1, &[x]) => exponential::expm1(x),
         (Sinh, &[x]) => exponential::sinh(x),
@@ -46,8 +51,8 @@ pub fn apply<'a>(function: MathFn, operands: &[Expr<'a>], context: Value) -> Exp
         (Acos, &[x]) => trigonometry::acos(x),
         (Atan, &[x]) => trigonometry::atan(x),
         (Atan2, &[y, x]) => trigonometry::atan2(y, x),
-        _ => by_library(),
-    }
+        _ => return None,
+    })
 }
 
 /// A loop that calls the library on lane 0, and rotates operands and results down by a lane.

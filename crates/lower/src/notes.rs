@@ -11,6 +11,12 @@ pub struct Note {
     pub is_guard: bool,
 }
 
+impl Note {
+    pub fn library_call(location: &Location) -> Note {
+        Slowdown::LibraryCall.describe(location)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Slowdown {
     Gather,
@@ -19,6 +25,7 @@ pub enum Slowdown {
     Buffered,
     CarriedPointers,
     ScalarLoop(&'static str),
+    LibraryCall,
     BigScratch(u64),
 }
 
@@ -43,6 +50,10 @@ impl Slowdown {
             Slowdown::ScalarLoop(what) => (
                 format!("scalar loop: {what} takes one element at a time"),
                 "reduce the tile first, or use a smaller one",
+            ),
+            Slowdown::LibraryCall => (
+                "scalar loop: a math function with no vector code takes one element at a time".into(),
+                "compute in f32, or use the functions that docs/math.md lists as inline",
             ),
             Slowdown::BigScratch(bytes) => (
                 format!("big scratch buffer: {} KiB does not stay in a core's cache", bytes / 1024),

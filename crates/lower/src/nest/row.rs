@@ -14,7 +14,7 @@ use super::vector::Assumed;
 use super::{Axes, Nest, Point, Reduction, Run, Store, Stride, streaming};
 use crate::bits;
 use crate::emitter::Emitter;
-use crate::expr::{Access, Expr, Exprs, Node, Place};
+use crate::expr::{Access, Data, Expr, Exprs, Node, Place};
 use crate::prefetch::Prefetch;
 
 /// Rows of up to this many vectors get a loop of fixed length, since finding their runs would show.
@@ -87,6 +87,7 @@ impl<'a> Row<'a> {
         let narrows = |store: &Store| store.to.elem.bytes() * axes.lanes < em.level.vector_bytes();
         let in_step = axes.minor.is_empty()
             && nest.rounds.is_none()
+            && (em.level.has_free_masks() || !combines_conditions(exprs, nest))
             && (cost > HEAVY
                 || nest.stores.iter().any(narrows)
                 || nest.reductions.iter().any(|reduction| reduction.inputs.len() > 1));
@@ -328,6 +329,17 @@ impl<'a> Row<'a> {
         }
         body.masked_loop(em, run, bounds, sums)
     }
+}
+
+/// Without mask registers, LLVM packs the conditions of a wide vector into bytes to combine them, and unpacks the result.
+fn combines_conditions(exprs: &Exprs, nest: &Nest) -> bool {
+    let combines = |part: Expr| {
+        let Data { node, elem, ref args, .. } = exprs[part];
+        elem == Elem::I1
+            && matches!(node, Node::Map(Pointwise::Binary(Binary::And | Binary::Or)))
+            && args.iter().all(|&arg| exprs[arg].has_load && exprs[arg].bits != 0)
+    };
+    exprs.parts(nest.roots()).into_iter().any(combines)
 }
 
 /// Such a bound cuts every row. One that moves with the tile cuts only the last.

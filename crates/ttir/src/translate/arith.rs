@@ -87,12 +87,12 @@ pub fn translate(b: &mut Builder, instance: &Instance) -> Result<Option<Value>> 
         let narrows_f16 = (op, b.ty(x).elem, b.ty(converted).elem) == (Cast::Float, Elem::F16, Elem::F8E5M2);
         return Ok(Some(if narrows_f16 { overflow_to_infinity(b, x, converted) } else { converted }));
     }
-    if let Some(function) = name.strip_prefix("math.").and_then(MathFn::from_name) {
-        return Ok(Some(b.op(Pointwise::Math(function), &instance.operands, instance.ty()?)));
-    }
     Ok(Some(match name {
         "ub.poison" => b.constant(instance.ty()?, 0),
         "math.fma" => b.op(Pointwise::Fma, &instance.operands::<3>()?, instance.ty()?),
+        _ if let Some(function) = name.strip_prefix("math.").and_then(MathFn::from_name) => {
+            b.op(Pointwise::Math(function), &instance.operands, instance.ty()?)
+        }
         "arith.remf" => b.op(Pointwise::Math(MathFn::Fmod), &instance.operands::<2>()?, instance.ty()?),
         "arith.cmpi" => compare_ints(b, op.int("predicate")?, instance.operands()?)?,
         "arith.cmpf" => compare_floats(b, op.int("predicate")?, instance.operands()?)?,
