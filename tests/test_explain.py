@@ -30,7 +30,7 @@ def running_sum(x, out):
 def every_function(x, out):
     v = tl.load(x + tl.arange(0, 64)).to(tl.float32)
     v = tl.fma(tl.exp(v), tl.exp2(v), tl.log(v)) + tl.log2(v) + tl.sin(v) + tl.cos(v) + tl.erf(v)
-    v = tl.sqrt(v) + tl.sqrt_rn(v) + tl.rsqrt(v) + tl.div_rn(v, tl.floor(v)) + tl.ceil(v) + tl.sigmoid(v)
+    v = tl.sqrt(v) + tl.sqrt_rn(v) + tl.rsqrt(v) + tl.div_rn(v, tl.floor(v)) + tl.ceil(v) + tl.sigmoid(v) % v
     tl.store(out + tl.arange(0, 64), v)
 
 @triton.jit

@@ -44,6 +44,7 @@ pub fn inline<'a>(function: MathFn, operands: &[Expr<'a>], by_library: impl Fn()
         (Powi, &[x, n]) => power::powi(x, n),
         (Ldexp, &[x, n]) => power::ldexp(x, n),
         (Hypot, &[x, y]) => power::hypot(x, y),
+        (Fmod, &[x, y]) => power::fmod(x, y, by_library),
         (Sin, &[x]) => trigonometry::periodic(x, trigonometry::sin, by_library),
         (Cos, &[x]) => trigonometry::periodic(x, trigonometry::cos, by_library),
         (Tan, &[x]) => trigonometry::periodic(x, trigonometry::tan, by_library),

@@ -1,4 +1,4 @@
-//! Powers and roots. Most compute in `f64`, where an `f32` can neither overflow nor lose bits.
+//! Powers, roots and remainders. Most compute in `f64`, where an `f32` can neither overflow nor lose bits.
 
 use oarlock_ir::Elem::{F32, F64, I64};
 use oarlock_ir::{Binary, Cast, Native, Unary};
@@ -7,7 +7,7 @@ use super::exponential::exp;
 use super::logarithm::log;
 use crate::arithmetic::round;
 use crate::expr::{Expr, Operand};
-use crate::format::Format;
+use crate::format::{Format, power_of_two};
 
 pub fn rsqrt(x: Expr) -> Expr {
     if x.elem() == F64 || !x.machine().is_avx512() {
@@ -59,4 +59,14 @@ pub fn ldexp<'a>(x: Expr<'a>, n: Expr<'a>) -> Expr<'a> {
 pub fn hypot<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
     let (a, b) = (x.to(F64), y.to(F64));
     a.mul_add(a, b * b).sqrt().to(F32).unless(x.abs().eq(f64::INFINITY) | y.abs().eq(f64::INFINITY), f64::INFINITY)
+}
+
+/// Exact while the quotient and `y` together have no more bits than an `f64`. The rest is left to the library.
+pub fn fmod<'a>(x: Expr<'a>, y: Expr<'a>, by_library: impl Fn() -> Expr<'a>) -> Expr<'a> {
+    let (a, b) = (x.abs().to(F64), y.abs().to(F64));
+    let quotient = a / b;
+    let whole = round(Unary::Trunc, quotient).unwrap_or_else(|| quotient.unary(Unary::Trunc));
+    let result = (a - whole * b).to(F32).times_sign_of(x);
+    let is_rare = !(quotient.lt(power_of_two(28)) & b.lt(f64::INFINITY));
+    is_rare.if_any(|| result.unless(is_rare, by_library()), || result)
 }

@@ -28,6 +28,7 @@ const SINGLE: &[Case] = &[
     (Ldexp, 0.5, [-300.0, 300.0]),
     (Rsqrt, 1.5, [0.0, 4.0]),
     (Hypot, 0.51, [-4.0, 4.0]),
+    (Fmod, 0.0, [-300.0, 300.0]),
     (Sin, 2.0, [-140_000.0, 140_000.0]),
     (Cos, 2.0, [-140_000.0, 140_000.0]),
     (Tan, 4.0, [-140_000.0, 140_000.0]),
@@ -194,7 +195,9 @@ fn exact_cases_are_exact() {
 
 #[test]
 fn other_functions_reach_the_library_lane_by_lane() {
-    for (function, elem, lanes) in [(Fmod, F32, 16), (Ilogb, F32, 4), (Ldexp, F64, 2), (Tanh, F64, 1), (Cbrt, F16, 8)] {
+    for (function, elem, lanes) in
+        [(Fmod, F32, 16), (Remainder, F32, 16), (Ilogb, F32, 4), (Ldexp, F64, 2), (Tanh, F64, 1), (Cbrt, F16, 8)]
+    {
         let (inputs, output) = types(function, elem);
         let columns = special_columns(&inputs);
         let map = Map::of(Pointwise::Math(function), &inputs, output, lanes);
