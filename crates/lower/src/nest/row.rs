@@ -270,7 +270,11 @@ impl<'a> Row<'a> {
 
     fn padding(&self, em: &mut Emitter, run: &mut Run) -> Option<Padding> {
         let (off, mut known, mut conditions) = (em.exprs.truth(false), vec![], vec![]);
-        for access in &self.accesses {
+        // Where every store is off, it does not matter that a load of each column's weight is still on.
+        let stores = &self.accesses[..self.body.nest.stores.len()];
+        let stores_decide = self.body.nest.reductions.is_empty()
+            && stores.iter().all(|store| !uniform_conjuncts(em, run, store.mask).is_empty());
+        for access in if stores_decide { stores } else { &self.accesses } {
             let uniform = uniform_conjuncts(em, run, access.mask);
             // A mask of the outer loops alone, as on a per-row scale, stays on in a row's padding.
             if uniform.is_empty() || em.exprs[access.pointer].bits & self.body.axes.row == 0 {
