@@ -38,7 +38,7 @@ impl Combiner {
         })
     }
 
-    /// The same, for a left argument `index` that is known to be less than the right one. Neither is negative.
+    /// This combiner, for a left argument `index` that is known to be less than the right one. Neither is negative.
     pub fn with_rising(&self, exprs: &mut Exprs, index: usize) -> Combiner {
         let known = |exprs: &mut Exprs, expr: Expr| {
             let (Node::Map(Pointwise::Compare(op)), &[a, b]) = (exprs[expr].node, &exprs[expr].args[..]) else {

@@ -5,6 +5,7 @@
 
 use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
 use smallvec::SmallVec;
 
@@ -12,7 +13,8 @@ use crate::errors::guard;
 
 /// Keeps Paddle's SOT, if it is on, from translating the Python that `work` runs: an op's own, and Triton's.
 pub fn untranslated<T>(py: Python, work: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
-    let modules = py.import("sys")?.getattr("modules")?.cast_into::<PyDict>()?;
+    static MODULES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+    let modules = MODULES.import(py, "sys", "modules")?;
     let switch = modules.get_item("paddle.base.core")?.and_then(|core| core.getattr("set_eval_frame").ok());
     let Some(set_eval_frame) = switch else { return work() };
     let translator = set_eval_frame.call1((py.None(),))?;

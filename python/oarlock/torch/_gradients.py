@@ -81,7 +81,7 @@ def backward(op: Op, ctx: Any, *new_grads: Any) -> tuple[Any, ...]:
     if some_grad is None:
         return tuple(gradients)
     if ctx.backward_op:
-        for index, gradient in zip(op._tensors, _run_backward(op, ctx, grads, some_grad), strict=True):
+        for index, gradient in zip(op._tensors, _run_backward(op, ctx, grads, some_grad.device), strict=True):
             gradients[index] = gradient
     ignored = [
         _missing(
@@ -107,13 +107,13 @@ def backward(op: Op, ctx: Any, *new_grads: Any) -> tuple[Any, ...]:
     return tuple(gradients)
 
 
-def _run_backward(op: Op, ctx: Any, grads: list[Any], some_grad: torch.Tensor) -> list[Any]:
+def _run_backward(op: Op, ctx: Any, grads: list[Any], device: torch.device) -> list[Any]:
     from ._call import call
 
     arguments = []
     for (source, index), tensor in zip(ctx.sources, ctx.saved_tensors, strict=True):
         if source == "grad" and (like := ctx.like_results[index]):
-            arguments.append(_zeros(like, some_grad.device) if grads[index] is None else grads[index])
+            arguments.append(_zeros(like, device) if grads[index] is None else grads[index])
         else:
             arguments.append(ctx.attributes.get(index, tensor) if source == "argument" else tensor)
     results = call(ctx.backward_op, tuple(arguments))

@@ -37,8 +37,13 @@ fn repeated_product(x: Expr, count: u64) -> Expr {
     (1..count).fold(x, |product, _| product * x)
 }
 
+/// Rounds to an integer on any machine.
+fn whole(op: Unary, x: Expr) -> Expr {
+    round(op, x).unwrap_or_else(|| x.unary(op))
+}
+
 fn is_integer(x: Expr) -> Expr {
-    round(Unary::RoundEven, x).unwrap_or_else(|| x.unary(Unary::RoundEven)).eq(x)
+    whole(Unary::RoundEven, x).eq(x)
 }
 
 /// An `f32` to the power of an `f64`.
@@ -65,8 +70,7 @@ pub fn hypot<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
 pub fn fmod<'a>(x: Expr<'a>, y: Expr<'a>, by_library: impl Fn() -> Expr<'a>) -> Expr<'a> {
     let (a, b) = (x.abs().to(F64), y.abs().to(F64));
     let quotient = a / b;
-    let whole = round(Unary::Trunc, quotient).unwrap_or_else(|| quotient.unary(Unary::Trunc));
-    let result = (a - whole * b).to(F32).times_sign_of(x);
+    let result = (a - whole(Unary::Trunc, quotient) * b).to(F32).times_sign_of(x);
     let is_rare = !(quotient.lt(power_of_two(28)) & b.lt(f64::INFINITY));
     is_rare.if_any(|| result.unless(is_rare, by_library()), || result)
 }
