@@ -13,7 +13,6 @@ import triton.language as tl
 import oarlock
 
 from ._checks import Tensor, require_axes, require_choice, require_dtype, require_float, require_shape
-from ._int8_linear import round_to_int8
 from ._rows import load_float, program_rows
 
 LOG2_E = tl.constexpr(math.log2(math.e))
@@ -26,7 +25,10 @@ FEW_ROWS, SPAN = 16, tl.constexpr(512)
 def quantize_rows(value: tl.tensor) -> tl.tensor:
     """Each row as int8, and its scale."""
     peak = tl.max(tl.where(value == value, tl.abs(value), float("inf")), 1, keep_dims=True)
-    return round_to_int8(value * (127 / tl.maximum(peak, 1e-30))), peak / 127
+    level = tl.clamp(value * (127 / tl.maximum(peak, 1e-30)), -127.0, 127.0)
+    # An f32 this large has no bits left for a fraction. Taking its low byte would save the conversion, but ptxas
+    # miscompiles a store of that byte: it converts the float's value instead.
+    return ((level + 12582912.0) - 12582912.0).to(tl.int8), peak / 127
 
 
 @triton.jit

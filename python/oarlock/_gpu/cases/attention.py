@@ -5,7 +5,14 @@ from .draw import Call, Draw
 
 
 def calls(draw: Draw) -> list[Call]:
+    def qkv(queries: int, keys: int, dim: int) -> tuple[object, ...]:
+        return draw.normal(2, 6, queries, dim), *draw.several(2, 2, 2, keys, dim)
+
+    # A head size that is no multiple of 16 is loaded and stored element by element, which is other code.
     return [
-        (ops.attention, (*draw.several(3, 1, 2, 150, 64), "HND", True)),
-        (ops.sageattn_qk_int8_pv_fp16_triton, tuple(draw.several(3, 1, 2, 150, 64))),
+        (ops.attention, (*qkv(150, 170, 64), "HND", True)),
+        (ops.attention, qkv(1, 1100, 72)),
+        (ops.sageattn_qk_int8_pv_fp16_triton, qkv(150, 170, 64)),
+        (ops.sageattn_qk_int8_pv_fp16_triton, qkv(150, 77, 40)),
+        (ops.sageattn_qk_int8_pv_fp16_triton, qkv(33, 77, 53)),
     ]
