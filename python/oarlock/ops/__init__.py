@@ -1,7 +1,7 @@
 """Fused operators for diffusion and language models, under the names and signatures of PaddleMIX's `triton_ops`."""
 
 from ._attention import attention, sageattn_qk_int8_pv_fp16_triton
-from ._group_norm_backward import group_norm
+from ._group_norm import group_norm
 from ._int8_linear import quantize_weight_int8, weight_only_int8
 from ._rotary import fused_rotary_emb, ln_partial_rotary_emb, partial_rotary_emb
 from ._row_norms import adaptive_layer_norm, fused_adaLN_scale_residual, rms_norm

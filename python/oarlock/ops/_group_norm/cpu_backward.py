@@ -1,4 +1,4 @@
-"""The gradients of group norm.
+"""The gradients of group norm on the CPU.
 
 With n the normalised input and g the gradient before the activation, all three follow from each channel's sums of g
 and g·n. The statistics are found again, so that the forward op has one result.
@@ -9,19 +9,10 @@ import triton.language as tl
 
 import oarlock
 
-from ._checks import Tensor, require_floats_of_shape
-from ._group_norm import (
-    Layout,
-    add_chunk_sums,
-    group_norm,
-    load_statistics,
-    program_chunk,
-    store_chunk_sums,
-    tile_at,
-)
-from ._rows import affine, load_float
-
-__all__ = ["group_norm"]
+from .._checks import Tensor
+from .._rows import affine, load_float
+from .cpu import Chunks, add_chunk_sums, load_statistics, program_chunk, store_chunk_sums, tile_at
+from .layout import Layout
 
 
 @triton.jit
@@ -140,28 +131,17 @@ def parameter_gradients(
         tl.store(bias_grad + channel, plain.to(tl.float32), channel < channels)
 
 
-@group_norm.backward
-def group_norm_backward(
-    grad: Tensor,
-    sample: Tensor,
-    weight: Tensor = None,
-    bias: Tensor = None,
-    eps: float = 1e-5,
-    num_group: int = 1,
-    data_format: str = "NCHW",
-    activation: str | None = None,
-) -> tuple[Tensor, Tensor, Tensor]:
-    layout = Layout(sample, weight, bias, num_group, data_format, activation)
-    require_floats_of_shape(sample.shape, grad=grad)
-    out, weight_grad, bias_grad = (None if t is None else oarlock.empty_like(t) for t in (sample, weight, bias))
+def backward(
+    layout: Layout, grad: Tensor, sample: Tensor, weight: Tensor, bias: Tensor, eps: float, results: tuple[Tensor, ...]
+) -> None:
+    chunks, (out, weight_grad, bias_grad) = Chunks(layout), results
     batch, channels, pixels, per_group = layout.batch, layout.channels, layout.pixels, layout.per_group
-    inputs, sizes = (grad, sample, layout.statistics(sample, eps), weight, bias), (batch, channels, pixels)
-    sums, means = layout.empty_sums(), oarlock.empty((batch, num_group, 2), "float32")
+    inputs, sizes = (grad, sample, chunks.statistics(sample, eps), weight, bias), (batch, channels, pixels)
+    sums, means = chunks.empty_sums(), oarlock.empty((batch, layout.groups, 2), "float32")
 
-    sum_gradient_chunks[layout.grid](*inputs, sums, *sizes, layout.silu, **layout.tile)
-    merge_gradient_chunks[(batch * num_group,)](sums, weight, means, num_group, per_group, pixels, layout.chunks)
-    input_gradient[layout.grid](*inputs, means, out, per_group, *sizes, layout.silu, **layout.tile)
+    sum_gradient_chunks[chunks.grid](*inputs, sums, *sizes, layout.silu, **chunks.tile)
+    merge_gradient_chunks[(batch * layout.groups,)](sums, weight, means, layout.groups, per_group, pixels, chunks.count)
+    input_gradient[chunks.grid](*inputs, means, out, per_group, *sizes, layout.silu, **chunks.tile)
     if weight is not None or bias is not None:
         grid = (triton.cdiv(channels, 32),)
-        parameter_gradients[grid](sums, weight_grad, bias_grad, channels, batch * layout.chunks, BLOCK=32)
-    return out, weight_grad, bias_grad
+        parameter_gradients[grid](sums, weight_grad, bias_grad, channels, batch * chunks.count, BLOCK=32)

@@ -1,10 +1,9 @@
-"""Group norm.
+"""Group norm on the CPU.
 
 Each block of values is summed in f32 about a centre close to its mean, and the blocks' sums are added in f64. So the
 variance does not cancel when the mean is large. The order of every sum depends on the shape alone.
 """
 
-import math
 from typing import Any
 
 import triton
@@ -12,10 +11,10 @@ import triton.language as tl
 
 import oarlock
 
-from ._checks import Tensor, require_axes, require_choice, require_float, require_floats_of_shape
-from ._rows import affine, load_float
+from .._checks import Tensor
+from .._rows import affine, load_float
+from .layout import Layout
 
-CHANNELS_FIRST, CHANNELS_LAST = ("NCL", "NCHW", "NCDHW"), ("NLC", "NHWC", "NDHWC")
 # A program takes a whole group if there are this many, or if a group has no more than this many values.
 MANY_GROUPS, SMALL_GROUP = 64, 1 << 16
 # Otherwise it takes a chunk: this many tiles of pixels.
@@ -30,11 +29,25 @@ def uncentre(count: tl.tensor, centre: tl.tensor, total: tl.tensor, squares: tl.
 
 
 @triton.jit
+def sum_in_f64(x: tl.tensor, rows: tl.tensor, row_stride: tl.tensor, length: tl.tensor) -> tl.tensor:
+    """The sums of x and x² over rows of a given length: the slow way, for a group whose sums overflow f32."""
+    total, squares = tl.zeros((), tl.float64), tl.zeros((), tl.float64)
+    for row in range(rows):
+        for start in range(0, length, 32):
+            at = start + tl.arange(0, 32)
+            value = load_float(x + row * row_stride + at, at < length).to(tl.float64)
+            total += tl.sum(value)
+            squares += tl.sum(value * value)
+    return total, squares
+
+
+@triton.jit
 def statistics(count: tl.tensor, total: tl.tensor, squares: tl.tensor, eps: tl.tensor) -> tl.tensor:
     """The mean as an f32 and what that leaves over, and the reciprocal standard deviation."""
     mean = total / count
     variance = tl.maximum(squares / count - mean * mean, 0.0, propagate_nan=tl.PropagateNan.ALL)
-    return mean.to(tl.float32), (mean - mean.to(tl.float32)).to(tl.float32), tl.rsqrt(variance.to(tl.float32) + eps)
+    rstd = 1 / tl.sqrt(variance + eps)
+    return mean.to(tl.float32), (mean - mean.to(tl.float32)).to(tl.float32), rstd.to(tl.float32)
 
 
 @triton.jit
@@ -87,6 +100,8 @@ def normalise_groups(
         block_total, block_squares = uncentre(count, centre, tl.sum(centred), tl.sum(centred * centred))
         total += block_total
         squares += block_squares
+    if not squares < float("inf"):
+        total, squares = sum_in_f64(x, 1, 0, size)
     mean, rest, rstd = statistics(size, total, squares, eps)
     for member in range(per_group):
         scale, shift = scale_and_shift(rest, rstd, weight, bias, group % groups * per_group + member, True)
@@ -172,6 +187,7 @@ def sum_chunks(
 
 @triton.jit
 def merge_chunks(
+    x: tl.tensor,
     sums: tl.tensor,
     stats: tl.tensor,
     groups: tl.int64,
@@ -179,6 +195,7 @@ def merge_chunks(
     pixels: tl.int64,
     chunks: tl.int64,
     eps: tl.float32,
+    LAST: tl.constexpr,
 ) -> None:
     """Finds a group's statistics, and stores them for each of its channels. `stats` is [3, batch, channels]."""
     group = tl.program_id(0).to(tl.int64)
@@ -190,6 +207,12 @@ def merge_chunks(
         first, second = add_chunk_sums(sums, begin, begin + chunks, channel, groups * per_group, member < per_group)
         total += tl.sum(first)
         squares += tl.sum(second)
+    if not squares < float("inf"):
+        if LAST:
+            first_value = x + (group // groups * pixels * groups + group % groups) * per_group
+            total, squares = sum_in_f64(first_value, pixels, groups * per_group, per_group)
+        else:
+            total, squares = sum_in_f64(x + group * per_group * pixels, 1, 0, per_group * pixels)
     found = statistics(per_group * pixels, total, squares, eps)
     for start in range(0, per_group, 16):
         member = start + tl.arange(0, 16)
@@ -221,60 +244,34 @@ def normalise_chunks(
         tl.store(out + at, activate((load_float(x + at, inside) - mean) * scale + shift, SILU), inside)
 
 
-class Layout:
-    """Checked arguments, seen as samples of channels by pixels, and how that is cut into chunks."""
+class Chunks:
+    """How the samples are cut into chunks."""
 
-    def __init__(
-        self, sample: Tensor, weight: Tensor, bias: Tensor, num_group: int, data_format: str, activation: str | None
-    ) -> None:
-        require_choice("data_format", data_format, CHANNELS_FIRST + CHANNELS_LAST)
-        require_choice("activation", activation, (None, "silu"))
-        self.last, self.silu = data_format in CHANNELS_LAST, activation == "silu"
-        require_float(sample=sample)
-        require_axes("batch, ..., channels" if self.last else "batch, channels, ...", sample=sample)
-        self.batch, *sizes = sample.shape
-        self.channels = sizes.pop(-1 if self.last else 0)
-        self.pixels = math.prod(sizes)
-        oarlock.require(num_group > 0, f"num_group must be positive, not {num_group}")
-        message = f"num_group must divide the {self.channels} channels of sample, but is {num_group}"
-        oarlock.require(self.channels % num_group == 0, message)
-        require_floats_of_shape([self.channels], weight=weight, bias=bias)
-        self.groups, self.per_group = num_group, self.channels // num_group
-
-        channels, pixels = (512, 16) if self.last else (1, 2048)
-        self.tile: dict[str, Any] = {"LAST": self.last, "CHANNELS": channels, "PIXELS": pixels, "num_warps": 8}
-        self.chunks = triton.cdiv(self.pixels, CHUNK_TILES.value * pixels)
-        self.grid = (self.batch * self.chunks * triton.cdiv(self.channels, channels),)
+    def __init__(self, layout: Layout) -> None:
+        channels, pixels = (512, 16) if layout.last else (1, 2048)
+        self.layout = layout
+        self.tile: dict[str, Any] = {"LAST": layout.last, "CHANNELS": channels, "PIXELS": pixels, "num_warps": 8}
+        self.count = triton.cdiv(layout.pixels, CHUNK_TILES.value * pixels)
+        self.grid = (layout.batch * self.count * triton.cdiv(layout.channels, channels),)
 
     def empty_sums(self) -> Tensor:
-        return oarlock.empty((self.batch, self.chunks, 2, self.channels), "float64")
+        return oarlock.empty((self.layout.batch, self.count, 2, self.layout.channels), "float64")
 
     def statistics(self, sample: Tensor, eps: float) -> Tensor:
-        sums, stats = self.empty_sums(), oarlock.empty((3, self.batch, self.channels), "float32")
-        sum_chunks[self.grid](sample, sums, self.channels, self.pixels, **self.tile)
-        sizes = self.groups, self.per_group, self.pixels, self.chunks
-        merge_chunks[(self.batch * self.groups,)](sums, stats, *sizes, eps)
+        layout = self.layout
+        sums, stats = self.empty_sums(), oarlock.empty((3, layout.batch, layout.channels), "float32")
+        sum_chunks[self.grid](sample, sums, layout.channels, layout.pixels, **self.tile)
+        sizes = layout.groups, layout.per_group, layout.pixels, self.count
+        merge_chunks[(layout.batch * layout.groups,)](sample, sums, stats, *sizes, eps, layout.last)
         return stats
 
 
-@oarlock.op
-def group_norm(
-    sample: Tensor,
-    weight: Tensor = None,
-    bias: Tensor = None,
-    eps: float = 1e-5,
-    num_group: int = 1,
-    data_format: str = "NCHW",
-    activation: str | None = None,
-) -> Tensor:
-    """Normalises each of `num_group` groups of channels, then applies `weight`, `bias` and `activation="silu"`."""
-    layout = Layout(sample, weight, bias, num_group, data_format, activation)
-    out = oarlock.empty_like(sample)
-    groups, per_group, pixels = layout.batch * num_group, layout.per_group, layout.pixels
+def forward(layout: Layout, sample: Tensor, weight: Tensor, bias: Tensor, eps: float, out: Tensor) -> None:
+    groups, per_group, pixels = layout.batch * layout.groups, layout.per_group, layout.pixels
     if not layout.last and (groups >= MANY_GROUPS) | (per_group * pixels <= SMALL_GROUP):
-        sizes = num_group, per_group, pixels
+        sizes = layout.groups, per_group, pixels
         normalise_groups[(groups,)](sample, weight, bias, out, *sizes, eps, layout.silu, BLOCK=4096, num_warps=16)
     else:
-        stats, sizes = layout.statistics(sample, eps), (layout.batch, layout.channels, pixels)
-        normalise_chunks[layout.grid](sample, stats, weight, bias, out, *sizes, layout.silu, **layout.tile)
-    return out
+        chunks = Chunks(layout)
+        stats, sizes = chunks.statistics(sample, eps), (layout.batch, layout.channels, pixels)
+        normalise_chunks[chunks.grid](sample, stats, weight, bias, out, *sizes, layout.silu, **chunks.tile)
