@@ -7,6 +7,15 @@ An op has three *forms*, which fix what needs its own build: flags, `None`s and 
 import numpy as np
 
 FORMS = range(3)
+# The ops that normalise rows of their first argument, and which of their results that gives.
+ROW_NORMS = {
+    "rms_norm": 0,
+    "layer_norm": 0,
+    "adaptive_layer_norm": 0,
+    "fused_adaLN_scale_residual": 1,
+    "fused_rotary_emb": 0,
+    "ln_partial_rotary_emb": 0,
+}
 
 
 class Draw:
@@ -72,7 +81,12 @@ def group_norm_backward(draw):
 
 def rms_norm(draw):
     width = draw.width()
-    return {"x": draw.normal(*draw.sizes(draw.size(0, 3), 5), width), **draw.affine(width), "epsilon": draw.epsilon()}
+    x = draw.normal(*draw.sizes(draw.size(0, 3), 5), width)
+    call = {"x": x, **draw.affine(width), "epsilon": draw.epsilon()}
+    return call if draw.form == 1 else call | {"residual": draw.normal(*x.shape)}
+
+
+layer_norm = rms_norm
 
 
 def _modulated(draw, whole, per_sample):

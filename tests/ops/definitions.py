@@ -49,8 +49,16 @@ def group_norm_backward(
     return restore(centred), weight_grad, None if bias is None else g.sum((0, 1)).ravel()
 
 
-def rms_norm(x, weight=None, bias=None, epsilon=1e-5):
+def rms_norm(x, weight=None, bias=None, epsilon=1e-5, residual=None):
+    if residual is not None:
+        return rms_norm(x + residual, weight, bias, epsilon), x + residual
     return _affine(x / np.sqrt((x * x).mean(-1, keepdims=True) + epsilon), weight, bias)
+
+
+def layer_norm(x, weight=None, bias=None, epsilon=1e-5, residual=None):
+    if residual is not None:
+        return layer_norm(x + residual, weight, bias, epsilon), x + residual
+    return _layer_norm(x, weight, bias, epsilon)
 
 
 def adaptive_layer_norm(x, scale, shift, weight=None, bias=None, epsilon=1e-5):

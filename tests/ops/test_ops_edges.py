@@ -1,5 +1,6 @@
 """What the ops promise beyond random shapes."""
 
+import calls
 import definitions
 import harness
 import numpy as np
@@ -72,6 +73,25 @@ def test_half_precision_with_f32_parameters():
     harness.check("group_norm", grouped(normal(2, 8, 9, 9).astype(np.float16), "NCHW"))
     # The squares of these overflow f16.
     harness.check("rms_norm", {"x": (normal(3, 100) * 1000).astype(np.float16), "bias": normal(100)})
+
+
+@pytest.mark.parametrize("name", ["rms_norm", "layer_norm"])
+def test_a_residual_keeps_its_precision(name):
+    call = {"x": normal(3, 100).astype(np.float16), "residual": normal(3, 100, seed=1)}
+    out, summed = OPS[name](**call)
+    assert out.dtype == np.float16
+    harness.assert_close(out, harness.defined(name, call)[0])
+    assert np.array_equal(summed, call["x"] + call["residual"])
+
+
+@pytest.mark.parametrize("name", calls.ROW_NORMS)
+@pytest.mark.parametrize("size", [1e30, 5e37])
+def test_a_row_whose_sums_overflow_is_nan(name, size):
+    (call,) = harness.draw(name, 0, "float32", 1)
+    first = next(iter(call))
+    call[first] *= np.float32(size)
+    results = harness.from_numpy(OPS[name], call)
+    assert np.isnan(results[calls.ROW_NORMS[name]]).all()
 
 
 @pytest.mark.parametrize("queries", [1, 5, 40])

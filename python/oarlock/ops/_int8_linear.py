@@ -24,9 +24,10 @@ def load_weights(pointer: tl.tensor, mask: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def round_to_int8(value: tl.tensor) -> tl.tensor:
+def round_to_level(value: tl.tensor) -> tl.tensor:
     """To nearest, and ties to even: an f32 this large has no bits left for a fraction."""
-    return ((tl.clamp(value, -127.0, 127.0) + 12582912.0).to(tl.int32, bitcast=True)).to(tl.int8)
+    # Taking the sum's low bits would save a step, but ptxas 12.8 and 12.9 miscompile a narrow store of them.
+    return (tl.clamp(value, -127.0, 127.0) + 12582912.0 - 12582912.0).to(tl.int32)
 
 
 @triton.jit
@@ -55,9 +56,9 @@ def quantize_columns(
     for start in range(0, inputs, BLOCK):
         input = start + tl.arange(0, BLOCK)[None, :]
         inside = (output < outputs) & (input < inputs)
-        level = round_to_int8(tl.div_rn(load_float(weight + input * input_stride, inside), divisor))
+        level = round_to_level(tl.div_rn(load_float(weight + input * input_stride, inside), divisor))
         at = weight_offsets(output, input, outputs, inputs, TRANSPOSED)
-        tl.store(qweight + at, level.to(tl.int32) + 128, inside)
+        tl.store(qweight + at, level + 128, inside)
 
 
 @oarlock.op(strided=["weight"])

@@ -34,6 +34,24 @@ def affine(value: tl.tensor, weight: tl.tensor, bias: tl.tensor, at: tl.tensor, 
 
 
 @triton.jit
+def gated_sum(
+    x: tl.tensor, update: tl.tensor, gate: tl.tensor, at: tl.tensor, gate_at: tl.tensor, mask: tl.tensor
+) -> tl.tensor:
+    """`x + update * gate`, less whichever of the last two is `None`."""
+    value = load_float(x + at, mask)
+    if update is not None:
+        value += affine(load_float(update + at, mask), gate, None, gate_at, mask)
+    return value
+
+
+@triton.jit
+def inverse_rms(squares: tl.tensor, width: tl.tensor, epsilon: tl.tensor) -> tl.tensor:
+    """NaN if the sum of `squares` has overflowed, where the plain formula would turn the row into zeros."""
+    mean_square = squares / width + epsilon
+    return tl.where(mean_square < float("inf"), tl.rsqrt(mean_square), float("nan"))
+
+
+@triton.jit
 def row_moments(
     rows: tl.tensor, exists: tl.tensor, width: tl.tensor, epsilon: tl.tensor, BLOCK: tl.constexpr
 ) -> tl.tensor:
@@ -49,4 +67,4 @@ def row_moments(
         inside = exists & (column < width)
         centred = tl.where(inside, load_float(rows + column, inside) - mean, 0.0)
         squares += tl.sum(centred * centred, 1, keep_dims=True)
-    return mean, tl.rsqrt(squares / width + epsilon)
+    return mean, inverse_rms(squares, width, epsilon)
