@@ -166,7 +166,7 @@ def triton_split(draw):
     return {"x": draw.normal(*shape), "num_or_sections": choices[draw.rng.integers(4)], "axis": axis}
 
 
-def attention(draw):
+def _attention(draw):
     layout, is_causal, dims = draw.by_form(("HND", True, (1, 64)), ("NHD", False, (65, 128)), ("NHD", True, (129, 256)))
     # Many rows, then few.
     queries, sharing = draw.size(*draw.by_turn((17, 200), (1, 4))), draw.size(1, 4)
@@ -186,7 +186,13 @@ def attention(draw):
     }
 
 
+def attention(draw):
+    call = _attention(draw)
+    batch, queries, keys = call["q"].shape[0], call["q"].shape[1], call["k"].shape[1]
+    return call | {"attn_mask": draw.by_form(None, draw.normal(batch, 1, 1, keys) > -1, draw.normal(queries, keys))}
+
+
 def sageattn_qk_int8_pv_fp16_triton(draw):
-    call = attention(draw) | {"smooth_k": draw.form != 1, "return_lse": draw.form != 2}
+    call = _attention(draw) | {"smooth_k": draw.form != 1, "return_lse": draw.form != 2}
     # Rounding these keys as they are would lose them.
     return call | {"k": call["k"] + 20} if call["smooth_k"] else call

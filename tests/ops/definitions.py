@@ -117,22 +117,25 @@ def triton_split(x, num_or_sections=(-1, -1), axis=1):
     return tuple(np.split(x, [at], axis))
 
 
-def _attend(q, k, v, tensor_layout, is_causal, sm_scale):
+def _attend(q, k, v, tensor_layout, is_causal, sm_scale, attn_mask=None):
     order = (0, 1, 2, 3) if tensor_layout == "HND" else (0, 2, 1, 3)
     q, k, v = (x.transpose(order) for x in (q, k, v))
     k, v = (x.repeat(q.shape[1] // x.shape[1], 1) for x in (k, v))
     scores = q @ k.swapaxes(2, 3) * (q.shape[3] ** -0.5 if sm_scale is None else sm_scale)
+    if attn_mask is not None:
+        scores = np.where(attn_mask, scores, -np.inf) if attn_mask.dtype == bool else scores + attn_mask
     if is_causal:
         queries, keys = scores.shape[2:]
         scores = np.where(np.tri(queries, keys, keys - queries, dtype=bool), scores, -np.inf)
-    peak = scores.max(3, keepdims=True)
+    # A query that sees no key gives zeros.
+    peak = scores.max(3, keepdims=True, initial=np.finfo(np.float64).min)
     weights = np.exp(scores - peak)
-    total = weights.sum(3, keepdims=True)
+    total = np.maximum(weights.sum(3, keepdims=True), 1)
     return (weights / total @ v).transpose(order), (peak + np.log(total))[..., 0]
 
 
-def attention(q, k, v, tensor_layout="HND", is_causal=False, sm_scale=None):
-    return _attend(q, k, v, tensor_layout, is_causal, sm_scale)[0]
+def attention(q, k, v, tensor_layout="HND", is_causal=False, sm_scale=None, attn_mask=None):
+    return _attend(q, k, v, tensor_layout, is_causal, sm_scale, attn_mask)[0]
 
 
 def sageattn_qk_int8_pv_fp16_triton(

@@ -12,6 +12,7 @@ def calls(draw: Draw) -> list[Call]:
     return [
         (ops.attention, (*qkv(150, 170, 64), "HND", True)),
         (ops.attention, qkv(1, 1100, 72)),
+        (ops.attention, (*qkv(150, 170, 40), "HND", False, None, draw.normal(150, 170))),
         (ops.sageattn_qk_int8_pv_fp16_triton, qkv(150, 170, 64)),
         (ops.sageattn_qk_int8_pv_fp16_triton, qkv(150, 77, 40)),
         (ops.sageattn_qk_int8_pv_fp16_triton, qkv(33, 77, 53)),
