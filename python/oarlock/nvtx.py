@@ -1,9 +1,7 @@
 """Ranges for profilers, with the calls of `torch.cuda.nvtx`. They need no GPU, and no profiler to be listening."""
 
-import contextlib
-from collections.abc import Generator
-
 from . import _native
+from ._range import Range
 
 __all__ = ["install", "mark", "range", "range_end", "range_pop", "range_push", "range_start"]
 
@@ -33,20 +31,14 @@ def mark(msg: str) -> None:
     _native.mark(msg)
 
 
-def range(msg: str, *args: object, **kwargs: object) -> "contextlib._GeneratorContextManager[None]":
-    """A range around a `with` block or a decorated function. Any further arguments go to `msg.format`."""
+def range(msg: str, *args: object, **kwargs: object) -> Range:
+    """A range around a `with` block or a decorated function. Any further arguments go to `msg.format`.
+
+    One that spans an `await` or a `yield` is made as by `range_start`, since other code runs on its thread meanwhile.
+    """
     if not isinstance(msg, str):
         raise TypeError(f'a range needs a name, as in @nvtx.range("load"), not a {type(msg).__name__}')
-    return _range(msg, args, kwargs)
-
-
-@contextlib.contextmanager
-def _range(msg: str, args: tuple[object, ...], kwargs: dict[str, object]) -> Generator[None, None, None]:
-    _native.range_push(msg.format(*args, **kwargs) if args or kwargs else msg)
-    try:
-        yield
-    finally:
-        _native.range_pop()
+    return Range(msg, args, kwargs)
 
 
 def install() -> None:

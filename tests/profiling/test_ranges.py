@@ -161,3 +161,92 @@ def test_install_supplies_frameworks_that_are_already_imported(monkeypatch):
 def test_a_decorator_with_no_name_is_an_error():
     with pytest.raises(TypeError, match="a range needs a name"):
         nvtx.range(print)
+
+
+SUSPENDED = """
+    import asyncio, contextlib, inspect
+
+    async def pause(turns):
+        for _ in range(turns):
+            await asyncio.sleep(0)
+
+    async def block(name, turns):
+        with nvtx.range(name):
+            try:
+                1 / 0
+            except ZeroDivisionError:
+                await pause(turns)
+            with nvtx.range("nested"), nvtx.range("inner"):
+                nvtx.mark(name)
+        await pause(9)
+
+    @contextlib.contextmanager
+    def helper(name):
+        with nvtx.range(name):
+            yield
+
+    async def helped(name, turns):
+        with helper(name):
+            await pause(turns)
+            with helper("nested"), helper("inner"):
+                nvtx.mark(name)
+
+    async def stacked(name, turns):
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(nvtx.range(name))
+            await pause(turns)
+            nvtx.mark(name)
+
+    async def decorated(name, turns):
+        @nvtx.range(name)
+        async def work():
+            await pause(turns)
+            nvtx.mark(name)
+            return 7
+        assert inspect.iscoroutinefunction(work) and await work() == 7
+
+    async def streamed(name, turns):
+        @nvtx.range(name)
+        async def items():
+            try:
+                yield (yield 1)
+            except KeyError:
+                await pause(turns)
+                nvtx.mark(name)
+                yield 3
+        it = items()
+        assert [await anext(it), await it.asend(2), await it.athrow(KeyError()), await anext(it, 4)] == [1, 2, 3, 4]
+
+    def yielding(name):
+        with nvtx.range(name):
+            yield
+            nvtx.mark(name)
+
+    def generated(name):
+        @nvtx.range(name)
+        def items():
+            yield
+            nvtx.mark(name)
+        return items()
+
+    async def serve():
+        for task in block, helped, stacked, decorated, streamed:
+            await asyncio.gather(task(f"short {task.__name__}", 1), task(f"long {task.__name__}", 5))
+    asyncio.run(serve())
+    for generator in yielding, generated:
+        both = generator(f"short {generator.__name__}"), generator(f"long {generator.__name__}")
+        for it in both * 2:
+            next(it, None)
+    assert nvtx.range_pop() == -1
+"""
+
+
+def test_ranges_that_are_suspended_keep_their_own_times(tmp_path):
+    trace = record(tmp_path, SUSPENDED)
+    starts, ends, marks = ({event["name"]: event["ts"] for event in trace.of_phase(phase)} for phase in "bei")
+    for kind in "block", "helped", "stacked", "decorated", "streamed", "yielding", "generated":
+        short, long = f"short {kind}", f"long {kind}"
+        times = [starts[short], starts[long], marks[short], ends[short], marks[long], ends[long]]
+        assert times == sorted(times), kind
+    assert trace.paths() == ["nested", "nested > inner"] * 4
+    assert "long block" in trace.table
