@@ -60,7 +60,8 @@ def script(tmp_path):
             # Triton imports PyTorch to look for a GPU, which takes seconds. This also shows that we do without it.
             (tmp_path / "torch.py").write_text("raise ImportError")
         hidden_gpus = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
-        env = os.environ | hidden_gpus | {"PYTHONPATH": str(Path(__file__).parent)} | variables
+        search = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+        env = os.environ | hidden_gpus | {"PYTHONPATH": search} | variables
         start = [sys.executable, path]
         processes = [subprocess.Popen(start, env=env, stdout=subprocess.PIPE, text=True) for _ in range(copies)]
         try:

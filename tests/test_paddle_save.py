@@ -11,7 +11,7 @@ import paddle_ops as ops
 import pytest
 import triton
 import triton.language as tl
-from oarlock.paddle import _shim
+from oarlock.paddle import _save, _shim
 from paddle import nn
 from paddle.static import InputSpec
 from paddle.utils.cpp_extension import load_op_meta_info_and_register_op
@@ -248,3 +248,41 @@ def test_the_shim_is_compiled_once_and_a_missing_compiler_is_explained(tmp_path,
     cut_short(copy)
     with pytest.raises(RuntimeError, match=r"cannot run no-such-compiler.*Install g\+\+"):
         _shim.path()
+
+
+class TwoFunctions(Calling):
+    @paddle.jit.to_static(input_spec=[InputSpec([2, 3])], full_graph=True)
+    def forward(self, x):
+        return self.function(x * self.weight)
+
+    @paddle.jit.to_static(input_spec=[InputSpec([2, 3])], full_graph=True)
+    def other(self, x):
+        return ops.no_gradient(x * self.weight)
+
+
+def test_paddles_own_save_gives_a_model_that_another_process_can_load(tmp_path, script):
+    paddle.jit.save(TwoFunctions(times(3.0)), str(tmp_path / "model"))
+    assert paddle.jit.load(str(tmp_path / "model"))(paddle.ones([2, 3])).sum() == 18
+    source = f"""
+        import paddle
+        paddle.base.core.load_op_meta_info_and_register_op("{tmp_path}/model_package.so")
+        model, x = paddle.jit.load("{tmp_path}/model"), paddle.ones([2, 3])
+        print(int(model(x).sum()), int(model.other(x).sum()))
+    """
+    assert script(source).split() == ["18", "12"]
+
+
+def test_paddles_own_save_says_when_it_cannot_export_an_op(tmp_path, monkeypatch):
+    monkeypatch.setattr(_save, "_MAX_VARIANTS", 2)
+    with pytest.warns(RuntimeWarning, match=r"only in this process.*oarlock\.paddle\.save(.|\n)*x\.shape\[1\]"):
+        paddle.jit.save(Calling(row_sums), str(tmp_path / "model"), ANY_ROWS)
+    assert paddle.jit.load(str(tmp_path / "model"))(paddle.ones([1, 3])) == 3
+
+
+def test_saving_again_removes_a_function_that_is_gone(tmp_path):
+    """Paddle would load its parameters over the new ones."""
+    model = TwoFunctions(ops.no_gradient)
+    save(model, tmp_path / "model", None)
+    save(Calling(ops.no_gradient), tmp_path / "model.v2")
+    save(Calling(ops.no_gradient), tmp_path / "model")
+    assert sorted(file.name for file in tmp_path.glob("*.json")) == ["model.json", "model.v2.json"]

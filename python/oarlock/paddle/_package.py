@@ -3,6 +3,7 @@
     model_package.so                 A copy of the shim, for one version of Paddle.
     model_package/liboarlock.so      The runtime.
     model_package/<key>.oar          One bundle for each op.
+    model_package/files.txt          The names of Paddle's own files, so that saving again can remove those left over.
     model_package/ops.txt            Lines of words, which `shim/package.h` reads:
 
         oarlock-paddle 1
@@ -50,33 +51,61 @@ def find_loaded(key: str) -> Packed:
         line[line.find("/") :].removesuffix(" (deleted)") for line in Path("/proc/self/maps").read_text().splitlines()
     }
     for runtime in sorted(Path(path) for path in mapped if path.endswith(_RUNTIME.name)):
-        if (bundle := runtime.with_name(f"{key}.oar")).exists():
-            lines = runtime.with_name("ops.txt").read_text().splitlines()
-            return Packed(key, bundle.read_bytes(), [line for line in lines if f" {key}" in line])
+        if packed := _read(runtime.parent, key):
+            return packed
     raise FileNotFoundError(f"the model calls {key}, from a package whose files are no longer where they were loaded")
+
+
+def find_saved(path: str | os.PathLike[str], key: str) -> Packed | None:
+    return _read(_folder(path), key)
+
+
+def _read(folder: Path, key: str) -> Packed | None:
+    try:
+        lines = (folder / "ops.txt").read_text().splitlines()
+        return Packed(key, (folder / f"{key}.oar").read_bytes(), [line for line in lines if f" {key}" in line])
+    except FileNotFoundError:
+        return None
 
 
 def _folder(path: str | os.PathLike[str]) -> Path:
     return Path(f"{os.fspath(path)}_package")
 
 
+def has_package(path: str | os.PathLike[str]) -> bool:
+    return (_folder(path) / "ops.txt").exists()
+
+
 def _write_libraries(folder: Path) -> None:
-    _files.replace(folder.with_name(f"{folder.name}.so"), _shim.path().read_bytes())
-    _files.replace(folder / _RUNTIME.name, _RUNTIME.read_bytes())
+    folder.mkdir()
+    folder.with_name(f"{folder.name}.so").write_bytes(_shim.path().read_bytes())
+    (folder / _RUNTIME.name).write_bytes(_RUNTIME.read_bytes())
 
 
-def write(path: str | os.PathLike[str], ops: list[Packed]) -> None:
+def write(path: Path, ops: list[Packed], paddle_files: Iterable[Path] | None = None) -> None:
+    """`path` is in a new folder."""
     folder = _folder(path)
-    folder.mkdir(exist_ok=True)
-    for op in ops:
-        _files.replace(folder / f"{op.key}.oar", op.bundle)
     _write_libraries(folder)
+    for op in ops:
+        (folder / f"{op.key}.oar").write_bytes(op.bundle)
     lines = [_FORMAT_LINE, *dict.fromkeys(line for op in ops for line in op.lines), "end", ""]
-    _files.replace(folder / "ops.txt", "\n".join(lines).encode())
+    (folder / "ops.txt").write_text("\n".join(lines), "utf-8")
+    if paddle_files is not None:
+        (folder / "files.txt").write_bytes(b"".join(bytes(name) + b"\n" for name in paddle_files))
+
+
+def paddle_files(path: Path) -> list[Path]:
+    """Those that `oarlock.paddle.save` last wrote beside `path`."""
+    listing = _folder(path) / "files.txt"
+    return [Path(os.fsdecode(line)) for line in listing.read_bytes().splitlines()] if listing.exists() else []
+
+
+def remove_others(path: Path, ops: list[Packed]) -> None:
+    """Removes the bundles and tuning results of the ops that the model no longer has."""
     keys = {op.key for op in ops}
-    for file in folder.glob("oarlock_*.oar*"):
-        if file.name.partition(".")[0] not in keys and file.is_file():
-            file.unlink()
+    for file in _folder(path).glob("oarlock_*.oar*"):
+        if file.name.partition(".")[0] not in keys and not file.is_dir():
+            file.unlink(missing_ok=True)
 
 
 def repackage(path: str | os.PathLike[str]) -> None:
@@ -89,4 +118,6 @@ def repackage(path: str | os.PathLike[str]) -> None:
         raise FileNotFoundError(f"{listing} is missing; pass the path that `oarlock.paddle.save` was given")
     if listing.read_bytes().partition(b"\n")[0] != _FORMAT_LINE.encode():
         raise ValueError(f"{listing} is damaged, or from a later release of Oarlock")
-    _write_libraries(listing.parent)
+    with _files.update(path) as update:
+        _write_libraries(update.new / listing.parent.name)
+        update.commit(update.staged()[::-1])

@@ -2,20 +2,25 @@
 
 import os
 import re
-import tempfile
+import traceback
+import warnings
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 import paddle
 
+from .. import _native
 from .._op import Op
-from . import _graph, _package, _shim
+from . import _files, _graph, _package, _shim
 
 Ranges = Mapping[str, tuple[int, int]]
 
 # An operator's attribute in a graph's JSON, and the key that it starts with.
 _ATTRIBUTE = re.compile(r'"((oarlock_\w*_[0-9a-f]{16}) [^"]*)"')
+_MAX_VARIANTS = 64
+_is_staging = ContextVar("is_staging", default=False)
 
 
 def save(
@@ -25,7 +30,7 @@ def save(
     *,
     ranges: Ranges | None = None,
     targets: Sequence[str] = ("cpu",),
-    max_variants: int = 64,
+    max_variants: int = _MAX_VARIANTS,
     **configs: Any,
 ) -> None:
     """Does what `paddle.jit.save` does, and adds `<path>_package.so` and `<path>_package/`, which run the model's ops.
@@ -36,22 +41,63 @@ def save(
     if not prefix:
         raise ValueError(f"the path must end in the model's name, as in {os.path.join(folder, 'model')!r}")
     _shim.path()  # A missing compiler is reported before the long work.
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    # Until every op is exported, a model that is already at `path` stays as it is.
-    with tempfile.TemporaryDirectory(prefix=".oarlock-", dir=Path(folder)) as staging:
-        paddle.jit.save(layer, os.path.join(staging, prefix), input_spec, **configs)
-        graphs = {file: file.read_text("utf-8") for file in sorted(Path(staging).glob("*.json"))}
-        found = dict(match for graph in graphs.values() for match in _ATTRIBUTE.findall(graph))
-        packed = _export(found, ranges or {}, targets, max_variants)
-        for file, graph in graphs.items():
-            for key, op in packed.items():
-                graph = graph.replace(key, op.key)
-            file.write_text(graph, "utf-8")
-        _package.write(path, list(packed.values()))
-        for file in [file for file in Path(staging).rglob("*") if file.is_file()]:
-            target = Path(folder, file.relative_to(staging))
-            target.parent.mkdir(parents=True, exist_ok=True)
-            file.replace(target)
+    with _files.update(path) as update:
+        token = _is_staging.set(True)
+        try:
+            paddle.jit.save(layer, str(update.new / prefix), input_spec, **configs)
+        finally:
+            _is_staging.reset(token)
+        written = update.staged()
+        ops = _export_graphs(update, ranges or {}, targets, max_variants)
+        model = update.folder / prefix
+        # Paddle would load the parameters of a function that the model no longer has over the new ones.
+        left_over = [name for name in _package.paddle_files(model) if name not in written and _is_part(name, model)]
+        _commit(update, model, ops, written, left_over)
+
+
+def _is_part(name: Path, model: Path) -> bool:
+    """Whether this is a file of one of the model's other functions, and not of a model named like one."""
+    if not re.fullmatch(rf"{re.escape(model.name)}\.\w+\.(json|pdiparams)", str(name)):
+        return False
+    return not _package.has_package(model.with_name(name.stem))
+
+
+def _commit(
+    update: _files.Update, model: Path, ops: list[_package.Packed], written: list[Path] | None, left_over: list[Path]
+) -> None:
+    staged = update.staged()
+    # Graphs that stay keep their ops.
+    for graph in update.folder.glob("*.json"):
+        name = Path(graph.name)
+        if (name.stem == model.name or _is_part(name, model)) and name not in staged + left_over:
+            keys = {key for _, key in _ATTRIBUTE.findall(graph.read_text("utf-8", "replace"))}
+            ops += filter(None, (_package.find_saved(model, key) for key in sorted(keys)))
+    _package.write(update.new / model.name, ops, written)
+
+    # Paddle finds a model's other functions by listing its folder, so their files cannot appear or vanish with the
+    # switch. They go before it and come after it, and parameters are never there without their graph.
+    added = [name for name in staged if _is_part(name, model) and not (update.folder / name).exists()]
+    for name in sorted(left_over, reverse=True):
+        (update.folder / name).unlink(missing_ok=True)
+    switched = [name for name in update.staged() if name not in added]
+    update.commit(sorted(switched, key=lambda name: (name.suffix != ".json", len(name.name))))
+    for name in added:
+        (update.new / name).replace(update.folder / name)
+    _package.remove_others(model, ops)
+
+
+def _export_graphs(
+    update: _files.Update, ranges: Ranges, targets: Sequence[str], max_variants: int
+) -> list[_package.Packed]:
+    """Exports the ops that the staged graphs call, and has the graphs call those."""
+    graphs = {file: file.read_text("utf-8") for file in sorted(update.new.glob("*.json"))}
+    found = dict(match for graph in graphs.values() for match in _ATTRIBUTE.findall(graph))
+    packed = _export(found, ranges, targets, max_variants)
+    for file, graph in graphs.items():
+        for key, op in packed.items():
+            graph = graph.replace(key, op.key)
+        file.write_text(graph, "utf-8")
+    return list(packed.values())
 
 
 def _export(
@@ -89,3 +135,47 @@ def _export(
 def _concerns(range_name: str, op: Op) -> bool:
     owner, _, size = range_name.rpartition(":")
     return owner in ("", op.name) and re.split(r"[.\[]", size)[0] in (parameter.name for parameter in op._parameters)
+
+
+_stock_serialize = paddle.base.core.serialize_pir_program
+
+
+def _serialize(program: Any, path: str, *options: Any, **named: Any) -> None:
+    """Every other way of saving a graph ends here. One that calls our ops gets a package too."""
+    if _is_staging.get() or "custom_op.oarlock_" not in str(program):
+        return _stock_serialize(program, path, *options, **named)  # type: ignore[no-any-return]
+    model = Path(_path_given_to_jit_save() or os.path.splitext(path)[0]).absolute()
+    with _files.update(model) as update:
+        graph = update.new / "graph.json"
+        _stock_serialize(program, str(graph), *options, **named)
+        try:
+            ops = _export_graphs(update, {}, _default_targets(), _MAX_VARIANTS)
+        except Exception as error:
+            graph.replace(path)
+            message = (
+                f"{path} will load only in this process, since its Oarlock ops cannot be exported as they are. "
+                f"Save it with oarlock.paddle.save, which takes `ranges` and `max_variants`. The cause: {error}"
+            )
+            return warnings.warn(message, RuntimeWarning, stacklevel=2)
+        graph.replace(graph.with_name(os.path.basename(path)))
+        _commit(update, model, ops, None, [])
+    # Callers load what they have saved, and know nothing of packages.
+    paddle.base.core.load_op_meta_info_and_register_op(f"{model}_package.so")
+
+
+def _path_given_to_jit_save() -> str | None:
+    """A model with several functions has a graph for each, and one package."""
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code.co_name == "save" and frame.f_globals is vars(paddle.jit.api):
+            return os.fspath(frame.f_locals["path"])  # type: ignore[no-any-return]
+    return None
+
+
+def _default_targets() -> list[str]:
+    if not paddle.get_device().startswith("gpu"):
+        return ["cpu"]
+    backend = "hip" if paddle.is_compiled_with_rocm() else "cuda"
+    return ["cpu", *dict.fromkeys(target for _, target in _native.gpus(backend))]
+
+
+paddle.base.core.serialize_pir_program = _serialize
