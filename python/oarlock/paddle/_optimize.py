@@ -1,18 +1,29 @@
 """Swaps a model's layers for ones that call `oarlock.ops`."""
 
+import functools
+import gc
+import itertools
+import types
+from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 import paddle
 from paddle import nn
 
+from . import _layout
+
+_CONTAINERS = list, tuple, dict, set, frozenset, types.SimpleNamespace, types.MethodType, types.CellType
+
 
 def optimize(layer: nn.Layer, *, quantize: bool | Callable[[str], bool] = False) -> dict[str, nn.Layer]:
-    """Replaces each `GroupNorm` inside `layer`, along with a SiLU that follows it in a `Sequential`.
+    """Replaces each `GroupNorm` inside `layer`, and fuses it with a SiLU that follows it in a `Sequential`.
 
-    With `quantize`, each `Linear` gets int8 weights; a function chooses them by name. Returns the layers that were
-    taken out, by name. State dicts keep their keys, shapes and dtypes.
+    With `quantize`, each `Linear` gets int8 weights; a function chooses them by name. A float16 model's graph stays
+    channels-last between its `Conv2D`s and norms. Returns the layers that were replaced or fused, by name.
+    State dicts keep their keys, shapes and dtypes.
     """
-    from ._layers import FusedGroupNorm, Int8Linear
+    from ._layers import ChannelsLastConv2D, FusedGroupNorm, FusingSequential, Int8Linear, can_fuse, copy_as, is_stock
 
     if not isinstance(layer, nn.Layer):
         raise TypeError(f"optimize takes a paddle.nn.Layer, not {type(layer).__name__}")
@@ -21,43 +32,71 @@ def optimize(layer: nn.Layer, *, quantize: bool | Callable[[str], bool] = False)
     if not isinstance(quantize, bool) and not callable(quantize):
         raise TypeError(f"quantize must be True, False or a function of a layer's name, not {quantize!r}")
     chosen = quantize if callable(quantize) else lambda _: quantize
-    swaps: dict[str, tuple[nn.Layer, str, nn.Layer]] = {}
-    quantized: dict[nn.Layer, nn.Layer] = {}
-    for path, parent in layer.named_sublayers(include_self=True):
-        prefix, children = f"{path}." if path else "", list(parent._sub_layers.items())
-        for (name, child), (next_name, following) in zip(children, [*children[1:], ("", None)], strict=False):
-            if _is_stock(child, nn.GroupNorm):
-                fuse = _runs_in_order(parent) and _is_bare_silu(following) and not child._forward_post_hooks
-                swaps[prefix + name] = parent, name, FusedGroupNorm.of(child, "silu" if fuse else None)
-                if fuse:
-                    swaps[prefix + next_name] = parent, next_name, nn.Identity()
-            elif _is_stock(child, nn.Linear) and _has_plain_weight(child) and chosen(prefix + name):
-                if child not in quantized:
-                    quantized[child] = Int8Linear(child)
-                swaps[prefix + name] = parent, name, quantized[child]
+    parents = list(layer.named_sublayers(include_self=True))
+    places = [
+        (f"{path}.{name}".removeprefix("."), parent, name, child)
+        for path, parent in parents
+        for name, child in parent._sub_layers.items()
+    ]
+    pinned = _reached_otherwise([parent for _, parent in parents]) if quantize else set()
+    new: dict[nn.Layer, nn.Layer] = {}
+    # A layer that has several names stays one layer, so each name must be chosen.
+    linears = [(path, child) for path, _, _, child in places if is_stock(child, nn.Linear)]
+    declined = {child for path, child in linears if not _can_quantize(child, pinned) or not chosen(path)}
+    has_norms = any(is_stock(child, nn.GroupNorm, FusedGroupNorm) for *_, child in places)
+    for child in dict.fromkeys(child for *_, child in places):
+        if is_stock(child, nn.GroupNorm):
+            new[child] = copy_as(FusedGroupNorm, child)
+        elif is_stock(child, nn.Conv2D) and has_norms and _prefers_channels_last(child):
+            new[child] = copy_as(ChannelsLastConv2D, child)
+        elif is_stock(child, nn.Linear) and child not in declined:
+            new[child] = Int8Linear.of(child)
 
     # Only now, so that an error leaves the model as it was.
     replaced = {}
-    for path, (parent, name, new) in swaps.items():
-        replaced[path], parent._sub_layers[name] = parent._sub_layers[name], new
+    for (_, owner, _, before), (path, parent, name, child) in itertools.pairwise([("", None, "", None), *places]):
+        follows_new = owner is parent and before in new and is_stock(parent, nn.Sequential, FusingSequential)
+        if child in new:
+            replaced[path], parent._sub_layers[name] = child, new[child]
+        elif follows_new and can_fuse(new[before], child):
+            replaced[path] = child
+            object.__setattr__(parent, "__class__", FusingSequential)
     return replaced
 
 
-def _is_stock(layer: nn.Layer | None, *kinds: type) -> bool:
-    """A subclass, or a layer with a `forward` of its own, may compute something else."""
-    return type(layer) in kinds and "forward" not in vars(layer)
+def _prefers_channels_last(layer: nn.Conv2D) -> bool:
+    if layer._data_format != "NCHW" or layer._padding_mode != "zeros" or "weight" not in layer._parameters:
+        return False
+    # Padding that is given for all four axes has the layout in it.
+    if isinstance(layer._padding, list | tuple) and not all(isinstance(it, int) for it in layer._padding):
+        return False
+    return layer.weight.dtype in _layout.DTYPES
 
 
-def _runs_in_order(layer: nn.Layer) -> bool:
-    return type(layer).forward is nn.Sequential.forward
-
-
-def _is_bare_silu(layer: nn.Layer | None) -> bool:
-    hooked = layer is not None and (layer._forward_pre_hooks or layer._forward_post_hooks)
-    return _is_stock(layer, nn.Silu, nn.Swish) and not hooked
-
-
-def _has_plain_weight(layer: nn.Linear) -> bool:
+def _can_quantize(layer: nn.Linear, pinned: set[int]) -> bool:
     """Weight norm and its like compute the weight at each call."""
     weight = layer._parameters.get("weight")
-    return weight is not None and weight.dtype in (paddle.float32, paddle.float16, paddle.bfloat16)
+    if weight is None or id(layer) in pinned or id(weight) in pinned:
+        return False
+    return weight.dtype in (paddle.float32, paddle.float16, paddle.bfloat16)
+
+
+def _reached_otherwise(layers: list[nn.Layer]) -> set[int]:
+    """The ids of tied parameters, and of whatever the layers hold in plain lists, closures and the like.
+
+    The model would go on using such a weight as it was, whatever was loaded into its quantised twin.
+    """
+    owners = Counter(id(parameter) for layer in layers for parameter in layer._parameters.values())
+    pending: list[Any] = [
+        value for layer in layers for name, value in vars(layer).items() if name not in ("_parameters", "_sub_layers")
+    ]
+    reached: dict[int, Any] = {}
+    while pending:
+        if id(value := pending.pop()) in reached:
+            continue
+        reached[id(value)] = value
+        if isinstance(value, types.FunctionType):
+            pending += [value.__closure__, value.__defaults__, value.__kwdefaults__]
+        elif isinstance(value, (*_CONTAINERS, functools.partial)):
+            pending += gc.get_referents(value)
+    return reached.keys() | {key for key, count in owners.items() if count > 1}
