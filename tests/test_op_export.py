@@ -232,7 +232,7 @@ def test_unknown_sizes_are_inferred_only_where_no_branch_changes_them(exported):
 
 
 def test_code_for_another_cpu_says_so(exported):
-    with pytest.raises(ValueError, match=r"has row_sum_kernel for cpu:neon, but cpu runs .*cpu:baseline"):
+    with pytest.raises(ValueError, match=r"has row_sum for cpu:neon, but cpu runs .*cpu:baseline"):
         exported(row_sum, (spec(2, 4),), targets=["cpu:neon"])(np.ones((2, 4), "f"))
 
 
@@ -261,12 +261,12 @@ def test_the_same_source_gives_the_same_bytes(tmp_path, script):
 
 def test_damage_is_named(norm_bundle, tmp_path):
     whole, path = norm_bundle.read_bytes(), tmp_path / "damaged.oar"
-    newer = whole[:-64].replace(b"oarlock-bundle 1 ", b"oarlock-bundle 2 ")
+    newer = whole[:-64].replace(b"oarlock-bundle 2 ", b"oarlock-bundle 3 ")
     cases = [(whole[:size], "is truncated") for size in (10, len(whole) // 2, len(whole) - 1)]
     for place in (0, 100, len(whole) // 2, len(whole) - 100, len(whole) - 1):
         cases.append((whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :], "checksum does not match"))
     cases += [(b"", "is empty"), (b"#!/bin/sh\n" * 20, "is not an Oarlock bundle")]
-    cases.append((newer + hashlib.sha256(newer).hexdigest().encode(), "has format 2, but this Oarlock reads up to 1"))
+    cases.append((newer + hashlib.sha256(newer).hexdigest().encode(), "has format 3, but this Oarlock reads up to 2"))
     for contents, message in cases:
         path.write_bytes(contents)
         with pytest.raises(oarlock.BundleError, match=f"damaged.oar .*{message}"):

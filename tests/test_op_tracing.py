@@ -247,7 +247,7 @@ UNTRACEABLE = [
     (lambda x: np.zeros_like(x), "no data|framework's function"),
     (lambda x: np.empty(x.shape), "only its own tensors"),
     (lambda x: x[x], "only integers, slices"),
-    (lambda x: x.device == "cpu", "all devices"),
+    (lambda x: x.device == "cpu", r"oarlock\.device\(\) says"),
     (lambda x: x.zero_(), "mutates"),
     (lambda x: x.dtype in {np.float32}, "no dict or set could find it"),
     (lambda x: x if isinstance(x, np.ndarray) else None, "not by class"),
@@ -372,7 +372,7 @@ def test_one_copied_tensor_cannot_be_written_under_two_names():
 
     x = np.zeros(4, "f")
     both(x, x)
-    with pytest.raises(ValueError, match="a and b are one tensor, so it must be row-major"):
+    with pytest.raises(ValueError, match="a and b share memory that the op writes, so a cannot be copied"):
         both(x[::2], x[::2])
     assert x.tolist() == [1, 2, 0, 0]
 

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from ._load import load
     from ._op import op
     from ._profile.block import profile
+    from ._trace.device import device
+    from ._trace.numbers import maximum, minimum
     from ._trace.tensor import empty, empty_like, require, zeros, zeros_like
 
 __all__ = [
@@ -17,11 +19,14 @@ __all__ = [
     "CompileError",
     "KernelError",
     "TraceError",
+    "device",
     "empty",
     "empty_like",
     "export",
     "get_num_threads",
     "load",
+    "maximum",
+    "minimum",
     "op",
     "profile",
     "require",
@@ -32,6 +37,7 @@ __all__ = [
 
 _HOMES = {"export": "_export", "load": "_load", "op": "_op", "profile": "_profile.block"}
 _HOMES |= dict.fromkeys(["empty", "empty_like", "require", "zeros", "zeros_like"], "_trace.tensor")
+_HOMES |= {"device": "_trace.device", "maximum": "_trace.numbers", "minimum": "_trace.numbers"}
 _SUBMODULES = ("nvtx", "ops", "paddle", "torch")
 
 if not TYPE_CHECKING:

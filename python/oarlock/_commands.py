@@ -104,13 +104,16 @@ def _print_op(op: dict[str, Any]) -> None:
     for label, names in (
         ("mutates", [it.name for it in parameters if it.mutated]),
         ("strided", [it.name for it in parameters if it.strided]),
+        ("channels_last", [it.name for it in parameters if it.channels_last]),
         ("backward", [op["backward"]] * bool(op["backward"])),
     ):
         if names:
             print(f"  {label}: {', '.join(names)}")
+    is_by_target = len({tuple(variant["targets"]) for variant in op["variants"]}) > 1
     for number, variant in enumerate(op["variants"], 1):
         launches = [name + f" ({configs} configs)" * (configs > 1) for name, configs in variant["launches"]]
-        print(f"  variant {number}: {', '.join(launches) or 'no launch'}")
+        served = f" for {', '.join(variant['targets'])}" * is_by_target
+        print(f"  variant {number}{served}: {', '.join(launches) or 'no launch'}")
         for it, accepted in zip(parameters, variant["accepts"], strict=True):
             if accepted not in ("an int", "a float"):
                 print(f"    {it.name} is {accepted}")

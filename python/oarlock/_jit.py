@@ -14,8 +14,9 @@ from . import _builds, _native
 from ._backend.version import build_id
 from ._export.explore import first_variant, results_vary
 from ._gpu import strided_copy
+from ._kernel import Assumptions, Build, KernelSource
 from ._signature import Parameter, Spec
-from ._trace.kernels import KernelSource
+from ._targets import Device
 from ._trace.plan import plan_of
 from ._trace.run import Function
 
@@ -35,32 +36,32 @@ class Jit:
     """`crates/python/src/source.rs` calls these methods."""
 
     def __init__(self, name: str, parameters: tuple[Parameter, ...], function: Callable[..., Any]) -> None:
-        self._function = Function(name, parameters, function)
+        self._name, self._parameters, self._body = name, parameters, function
         self._kernels: dict[str, KernelSource] = {strided_copy.NAME: strided_copy.KERNEL}
         self._results_vary: dict[str, bool] = {}
         self._variants = 0
 
-    def trace(self, arguments: list[Any]) -> str:
-        with _native.Span("compile", f"the plan of {self._function.name}"):
-            trace = first_variant(self._function, arguments)
+    def trace(self, arguments: list[Any], device: tuple[str, int, int]) -> str:
+        with _native.Span("compile", f"the plan of {self._name}"):
+            trace = first_variant(self._function(device), arguments)
         self._kernels |= trace.kernels
         self._variants += 1
         if self._variants == _MANY_VARIANTS:
             warnings.warn(
-                f"{self._function.name} has been traced {_MANY_VARIANTS} times, and each variant slows its calls; "
+                f"{self._name} has been traced {_MANY_VARIANTS} times, and each variant slows its calls; "
                 "it may give a changing number to int(), float(), len(), math or a tl.constexpr",
                 stacklevel=2,
             )
-        return json.dumps(plan_of(trace))
+        return json.dumps(plan_of(trace, [device[0]]))
 
-    def results_vary(self, arguments: list[Any]) -> bool:
-        key = repr(list(map(_unsearched, arguments)))
+    def results_vary(self, arguments: list[Any], device: tuple[str, int, int]) -> bool:
+        key = repr((list(map(_unsearched, arguments)), device))
         if key not in self._results_vary:
-            self._results_vary[key] = results_vary(self._function, arguments)
+            self._results_vary[key] = results_vary(self._function(device), arguments)
         return self._results_vary[key]
 
-    def build(self, kernel: str, target: str, facts: tuple[int, int, bool], watch: str) -> _builds.Build:
-        source, assumes = self._kernels[kernel], _builds.Assumptions(*facts)
+    def build(self, kernel: str, target: str, facts: tuple[int, int, bool, bool], watch: str) -> Build:
+        source, assumes = self._kernels[kernel], Assumptions(*facts)
         try:
             return _builds.prepare(source, target, assumes, watch)()
         except CompilationError:
@@ -72,9 +73,12 @@ class Jit:
     def is_unusable(self, error: BaseException) -> bool:
         return _builds.is_unusable(error)
 
+    def _function(self, device: tuple[str, int, int]) -> Function:
+        return Function(self._name, self._parameters, self._body, Device(*device))
+
 
 def _unsearched(argument: Any) -> object:
     """All but its sizes and integers."""
     if isinstance(argument, Spec):
-        return len(argument.shape), argument.dtype
+        return len(argument.shape), argument.dtype, argument.is_channels_last
     return len(argument) if isinstance(argument, list) else int if type(argument) is int else argument

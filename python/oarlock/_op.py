@@ -149,7 +149,11 @@ class Op:
 def op(function: Callable[..., Any], /) -> Op: ...
 @overload
 def op(
-    *, mutates: Collection[str] = (), strided: Collection[str] = (), name: str | None = None
+    *,
+    mutates: Collection[str] = (),
+    strided: Collection[str] = (),
+    channels_last: Collection[str] = (),
+    name: str | None = None,
 ) -> Callable[[Callable[..., Any]], Op]: ...
 def op(
     function: Callable[..., Any] | None = None,
@@ -157,18 +161,20 @@ def op(
     *,
     mutates: Collection[str] = (),
     strided: Collection[str] = (),
+    channels_last: Collection[str] = (),
     name: str | None = None,
 ) -> Op | Callable[[Callable[..., Any]], Op]:
     """Makes an operator of a function that allocates tensors and launches Triton kernels.
 
-    `mutates` names the tensors that it writes in place, and `strided` those whose strides it passes on.
+    `mutates` names the tensors that it writes in place, `strided` those whose strides it passes on, and
+    `channels_last` those that it can also take in PyTorch's format of that name.
     """
 
     def decorate(function: Callable[..., Any]) -> Op:
         if hasattr(function, "arg_names"):
             raise TypeError("@oarlock.op goes on the function that launches a kernel, not on the kernel")
         title = name or str(getattr(function, "__name__", ""))
-        written, as_given = ([names] if isinstance(names, str) else names for names in (mutates, strided))
-        return Op(title, read_parameters(function, title, written, as_given), function)
+        lists = ([names] if isinstance(names, str) else names for names in (mutates, strided, channels_last))
+        return Op(title, read_parameters(function, title, *lists), function)
 
     return decorate if function is None else decorate(function)

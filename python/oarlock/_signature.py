@@ -20,6 +20,12 @@ class Spec:
     shape: Sequence[int]
     dtype: str
     element_strides: Sequence[int] | None = None
+    # Its address modulo 16.
+    misalignment: int = 0
+    # Whether the op takes it as it is, with axis 1 innermost.
+    is_channels_last: bool = False
+    # A backend and a device's number.
+    op_device: tuple[str, int] = ("cpu", 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +37,7 @@ class Parameter:
     mutated: bool
     strided: bool
     default: Any
+    channels_last: bool = False
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"default": None if self.default is REQUIRED else constant_to_json(self.default)}
@@ -88,7 +95,11 @@ def _constant_from_json(stored: Any) -> object:
 
 
 def read_parameters(
-    function: Callable[..., Any], name: str, mutates: Collection[str], strided: Collection[str]
+    function: Callable[..., Any],
+    name: str,
+    mutates: Collection[str],
+    strided: Collection[str],
+    channels_last: Collection[str],
 ) -> tuple[Parameter, ...]:
     parameters = []
     for given in inspect.signature(function).parameters.values():
@@ -97,7 +108,14 @@ def read_parameters(
         kind, optional = _kind(given)
         is_keyword = given.kind == given.KEYWORD_ONLY
         parameter = Parameter(
-            given.name, kind, optional, is_keyword, given.name in mutates, given.name in strided, None
+            given.name,
+            kind,
+            optional,
+            is_keyword,
+            given.name in mutates,
+            given.name in strided,
+            None,
+            given.name in channels_last,
         )
         default = given.default
         if default is not REQUIRED and default is not None:
@@ -108,8 +126,10 @@ def read_parameters(
     tensors = [parameter.name for parameter in parameters if parameter.kind == "tensor"]
     if not tensors:
         raise TypeError(f"{name} needs a tensor parameter, which says where it runs and what kind of tensor to return")
-    if unknown := sorted({*mutates, *strided} - {*tensors}):
+    if unknown := sorted({*mutates, *strided, *channels_last} - {*tensors}):
         raise TypeError(f"{name} has no tensor parameter {unknown[0]!r}; it has {', '.join(tensors)}")
+    if both := sorted({*strided} & {*channels_last}):
+        raise TypeError(f"{name}: {both[0]} cannot be both strided and channels_last; the first takes any layout")
     return tuple(parameters)
 
 

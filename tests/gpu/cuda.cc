@@ -18,6 +18,7 @@ int attribute_of(Device &device, CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return std::stoi(device.architecture) % 10;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return device.shared_bytes;
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: return device.has_pools;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return device.processors;
     default: throw Refusal{INVALID_VALUE, "unknown attribute"};
     }
 }
@@ -62,6 +63,21 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *it, CUfunction function, void **
         if (at->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) call.cooperative = at->value.cooperative;
     }
     launch_within_limits(call, extra))
+
+// The real map is opaque. stand_in.py reads this one: the address, a word of the driver's own, then 5 sizes, 4 strides and 5 of the box.
+CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType, cuuint32_t rank, void *address, const cuuint64_t *sizes,
+                                const cuuint64_t *strides, const cuuint32_t *box, const cuuint32_t *steps, CUtensorMapInterleave,
+                                CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill) DOES(
+    require(current_device().architecture >= "90", NOT_SUPPORTED, "no TMA");
+    require((uintptr_t)map % 64 == 0 && (uintptr_t)address % 16 == 0 && rank >= 1 && rank <= 5, INVALID_VALUE, "invalid argument");
+    uint64_t *words = (uint64_t *)map;
+    words[0] = (uint64_t)address;
+    for (unsigned axis = 0; axis < rank; axis++) {
+        require(sizes[axis] && box[axis] && box[axis] <= 256 && steps[axis] == 1, INVALID_VALUE, "invalid argument");
+        require(axis == 0 || strides[axis - 1] % 16 == 0, INVALID_VALUE, "invalid argument");
+        words[2 + axis] = sizes[axis], words[11 + axis] = box[axis];
+        if (axis) words[6 + axis] = strides[axis - 1];
+    })
 
 CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *it) DOES(*pool = (CUmemoryPool)create_pool(
     it->allocType == CU_MEM_ALLOCATION_TYPE_PINNED && it->location.type == CU_MEM_LOCATION_TYPE_DEVICE, it->location.id))

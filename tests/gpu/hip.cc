@@ -19,8 +19,9 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t *it, int device) DOES(
     snprintf(it->gcnArchName, sizeof it->gcnArchName, "%s:sramecc+:xnack-", device_at(device).architecture.c_str());
     it->sharedMemPerBlock = device_at(device).shared_bytes)
 hipError_t hipDeviceGetAttribute(int *value, hipDeviceAttribute_t which, int device) DOES(
-    require(which == hipDeviceAttributeMemoryPoolsSupported, INVALID_VALUE, "unknown attribute");
-    *value = device_at(device).has_pools)
+    bool is_count = which == hipDeviceAttributeMultiprocessorCount;
+    require(is_count || which == hipDeviceAttributeMemoryPoolsSupported, INVALID_VALUE, "unknown attribute");
+    *value = is_count ? device_at(device).processors : device_at(device).has_pools)
 hipError_t hipGetDevice(int *device) DOES(*device = current)
 hipError_t hipSetDevice(int device) DOES(device_at(device); current = device)
 

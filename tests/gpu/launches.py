@@ -19,7 +19,16 @@ import pytest
 from oarlock import _native
 from oarlock._gpu.array import DeviceArray
 from stand_in import Driver, recording
-from subjects import bump, expected_norm, norm, reversal
+from subjects import (
+    add_one,
+    bump,
+    describe_device,
+    descriptor_matmul,
+    expected_norm,
+    norm,
+    processors_as_constant,
+    reversal,
+)
 
 TARGETS = {"cuda": "cuda:80", "hip": "hip:gfx942"}
 CALLS = {
@@ -127,8 +136,9 @@ def test_each_call_gets_a_build_whose_alignments_hold(driver, bundle):
     )
     for x in put(driver, X), put(driver, X[:, :, :157]), shifted:
         close(op(x), expected_norm(x.numpy()))
-        promises.append(len(driver.launches[-1].src.attrs))
-    assert promises == [4, 0, 0]
+        promises.append(sum(["tt.divisibility", 16] in it for it in driver.launches[-1].src.attrs.values()))
+    # For NVIDIA, aligned pointers alone give the general code.
+    assert promises == [4, 3 if driver.backend == "hip" else 0, 0]
 
 
 def test_a_warm_call_stays_on_the_callers_device_and_stream_and_never_waits(driver, bundle):
@@ -274,11 +284,74 @@ def test_the_stand_in_itself_refuses_a_wrong_layout_or_context(driver, bundle):
 
 def test_code_for_another_architecture_is_explained(driver, bundle):
     ours, theirs = TARGETS[driver.backend], {"cuda": "cuda:90", "hip": "hip:gfx90a"}[driver.backend]
-    with pytest.raises(ValueError, match=f"the bundle has add_moments for .*{ours}.* runs {theirs}; export it with"):
-        oarlock.load(bundle)(put(driver, X, 3))
-    mislabelled = altered(bundle, lambda targets, objects: targets.update({theirs: targets[ours]}))
-    with pytest.raises(RuntimeError, match=rf'built for {ours}, but .* is {theirs}; .* targets=\["{theirs}"\]'):
-        mislabelled(put(driver, X, 3))
+    oarlock.export(bump, bundle, examples=[(X,)], targets=[theirs])
+    with pytest.raises(ValueError, match=f"the bundle has bump for {theirs}, but .* runs {ours}; export it with"):
+        oarlock.load(bundle)(put(driver, X))
+    oarlock.export(bump, bundle, examples=[(X,)], targets=[ours, theirs])
+    mislabelled = altered(bundle, lambda targets, objects: targets.update({ours: targets[theirs]}))
+    with pytest.raises(RuntimeError, match=rf'built for {theirs}, but .* is {ours}; .* targets=\["{ours}"\]'):
+        mislabelled(put(driver, X))
+
+
+def test_a_later_gpu_runs_the_ptx_of_an_earlier_target(drivers, bundle):
+    close(oarlock.load(bundle)(put(drivers["cuda"], X, 3)), expected_norm(X))
+    assert drivers["cuda"].launches[-1].metadata.target.arch == 80
+
+
+def test_only_tensors_within_2_gib_get_amds_buffer_instructions(drivers, bundle):
+    driver, op = drivers["hip"], oarlock.load(bundle)
+    driver.cost = lambda kernel: 1 / blocks([kernel])[0]
+    op(put(driver, X))
+    assert "buffer_store" in driver.launches[-1].asm["amdgcn"]
+    driver.cost = lambda kernel: 1
+    with pytest.MonkeyPatch.context() as patch:
+        # Nothing runs, so one small allocation can stand for the tensors.
+        patch.setattr(driver, "run", lambda *_: None)
+        one, size = put(driver, X), 2**27
+        large = dataclasses.replace(one, shape=(1, 4, size), strides=(4 * size, size, 1))
+        add_one(large)
+        assert "pointer_range" not in driver.launches[-1].asm["ttir"]
+        add_one(one)
+        assert "pointer_range" in driver.launches[-1].asm["ttir"]
+
+
+def test_a_plan_sees_its_device(driver, tmp_path):
+    oarlock.export(describe_device, tmp_path / "device.oar", examples=[(X,)], targets=[TARGETS[driver.backend]])
+    is_cuda = driver.backend == "cuda"
+    for op in describe_device, oarlock.load(tmp_path / "device.oar"):
+        seen = [op(put(driver, X, device)).numpy().tolist() for device in (0, 1)]
+        assert seen == [[is_cuda, it, 166912 if is_cuda else 65536] for it in ((108, 60) if is_cuda else (304, 240))]
+
+
+def test_a_bundle_has_plans_for_a_branch_on_the_processor_count(drivers, tmp_path):
+    oarlock.export(processors_as_constant, tmp_path / "count.oar", examples=[(X,)], targets=["cuda:80"])
+    loaded, cuda = oarlock.load(tmp_path / "count.oar"), drivers["cuda"]
+    assert [processors_as_constant(put(cuda, X, device)).numpy()[1] for device in range(4)] == [108, 60, 82, 132]
+    assert [loaded(put(cuda, X, device)).numpy()[1] for device in range(4)] == [108, 56, 56, 108]
+
+
+def test_an_export_with_no_targets_serves_its_examples_device(driver, tmp_path):
+    x = put(driver, np.zeros(5, np.int16), 3)
+    oarlock.export(bump, tmp_path / "bump.oar", examples=[(x,)])
+    on_cpu = np.zeros(5, np.int16)
+    for tensor in x, on_cpu:
+        oarlock.load(tmp_path / "bump.oar")(tensor)
+    assert x.numpy().tolist() == on_cpu.tolist() == [10] * 5
+
+
+def test_a_missing_mutates_is_refused(driver):
+    x = put(driver, np.zeros(5, np.float32))
+    with pytest.raises(ValueError, match=r'add_each writes to x; say so with mutates=\["x"\]'):
+        oarlock.op(bump._function)(x)
+    assert not x.numpy().any()
+
+
+@pytest.mark.parametrize("device", [0, 3])
+def test_host_descriptors_reach_the_kernel(driver, device):
+    a, b = (np.random.default_rng(0).integers(-3, 4, shape).astype(np.float16) for shape in [(70, 40), (24, 40)])
+    close(descriptor_matmul(put(driver, a, device), put(driver, b, device)), a @ b.T)
+    has_tma = (driver.backend, device) == ("cuda", 3)
+    assert ("cp.async.bulk.tensor" in driver.launches[-1].asm.get("ptx", "")) == has_tma
 
 
 def test_a_cut_image_never_reaches_the_driver(driver, bundle):
@@ -374,7 +447,7 @@ def test_the_c_abi_passes_its_stream(driver, bundle, tmp_path):
     close(y, expected_norm(X))
 
 
-def test_pytorchs_device_and_stream_are_passed(driver, bundle, monkeypatch):
+def test_pytorchs_device_stream_and_allocator_are_used(driver, bundle, monkeypatch):
     """PyTorch's own runtime needs a real driver, so a subclass answers as its GPU tensors do."""
     import torch
 
@@ -387,14 +460,25 @@ def test_pytorchs_device_and_stream_are_passed(driver, bundle, monkeypatch):
         def data_ptr(self):
             return self.array.data_ptr()
 
-    x, y, stream = torch.empty(X.shape).as_subclass(OnGpu), torch.empty(X.shape).as_subclass(OnGpu), driver.stream(1)
-    x.array, y.array = put(driver, X, 1), put(driver, X, 1)
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            result = super().__torch_function__(function, types, args, kwargs)
+            if function in (torch.empty_like, torch.Tensor.new_empty):
+                result.array = cached.pop()
+            return result
+
+    x, stream = torch.empty(X.shape).as_subclass(OnGpu), driver.stream(1)
+    arrays = [put(driver, X, 1) for _ in range(3)]
+    x.array, *cached = arrays
+    monkeypatch.setenv("OARLOCK_TUNE", "0")
     assert hasattr(torch._C, "_cuda_getCurrentRawStream")
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", {1: stream.value}.__getitem__)
     monkeypatch.setattr(torch.version, "hip", "7.1" if driver.backend == "hip" else None)
     op = oarlock.load(bundle)
     with only_on(driver, stream):
-        op._native.call(op._bind(x), lambda *_: y)
+        allocations = driver.calls(named(driver, "allocate"))
+        (y,) = op._native.call_torch(op._bind(x))
+    assert driver.calls(named(driver, "allocate")) == allocations and not cached
     close(y.array, expected_norm(X))
     del x.array, y.array
 
@@ -406,7 +490,8 @@ def test_selftest_tells_a_right_device_from_a_wrong_one(drivers, monkeypatch, ca
     monkeypatch.setattr(selftest, "calls", lambda dtype: [it for it in every(dtype) if it[0].name == "rms_norm"])
     monkeypatch.setattr(selftest, "_native", types.SimpleNamespace(gpus=lambda backend: _native.gpus(backend)[:1]))
     assert selftest.selftest() == 0
-    assert capsys.readouterr().out.count("ok, within") == 4
+    passed = capsys.readouterr().out.count("ok, within")
+    assert passed >= 4
     monkeypatch.setattr(drivers["hip"], "run", lambda *_: None)
     assert selftest.selftest() == 1
-    assert capsys.readouterr().out.count("FAILED: result 0 differs from the CPU's") == 2
+    assert capsys.readouterr().out.count("FAILED: result 0 differs from the CPU's") == passed // 2

@@ -26,7 +26,7 @@ void require(bool condition, int status, const char *reason) {
     if (!condition) throw Refusal{status, reason};
 }
 
-struct Device { std::string architecture; int shared_bytes, has_pools; };
+struct Device { std::string architecture; int shared_bytes, has_pools, processors; };
 struct Stream { int device; bool capturing = false; std::vector<std::function<void()>> graph; std::vector<uint64_t> graph_frees; };
 // Until its stream is synchronised, no other may use it.
 struct Allocation { size_t bytes; int device; Stream *only_for; };
@@ -61,7 +61,7 @@ int setting(const char *name, int otherwise) { return getenv(name) ? atoi(getenv
 void start() {
     if (devices.empty()) {
         std::istringstream list(getenv(DEVICES_VARIABLE) ? getenv(DEVICES_VARIABLE) : "");
-        for (Device it; list >> it.architecture >> it.shared_bytes >> it.has_pools; devices.push_back(it))
+        for (Device it; list >> it.architecture >> it.shared_bytes >> it.has_pools >> it.processors; devices.push_back(it))
             default_streams.push_back({int(devices.size())});
     }
     require(!devices.empty(), NO_DEVICE, "no device");
@@ -211,6 +211,12 @@ void launch(Launch call) {
     std::vector<uint64_t> arguments;
     for (int i = 0; i < kernel.count; i++) {
         require(call.parameters[i], INVALID_VALUE, "wrong layout: too few parameters");
+        if (kernel.sizes[i] == 128) {
+            uint64_t *map = (uint64_t *)call.parameters[i];
+            check_range(map[0], 0, stream);
+            arguments.insert(arguments.end(), map, map + 16);
+            continue;
+        }
         int64_t word = *(int64_t *)call.parameters[i], beyond = kernel.sizes[i] < 8 ? word >> 8 * kernel.sizes[i] : 0;
         require(beyond == 0 || beyond == -1, INVALID_VALUE, "wrong layout: a parameter is too wide");
         if (kernel.is_pointer[i] && word) check_range(word, 0, stream);

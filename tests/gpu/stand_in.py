@@ -7,19 +7,22 @@ import re
 import struct
 import subprocess
 import traceback
+import types
 import zipfile
 from pathlib import Path
 
 import msgpack
 import numpy as np
 import triton
+from oarlock._gpu.compiler import _without_debug_info
+from triton.compiler import ASTSource
 
 HERE = Path(__file__).parent
 FILES = {"cuda": "libcuda.so.1", "hip": "libamdhip64.so.7"}
-# Each device's architecture, shared memory, and whether it has stream-ordered memory.
+# Each device's architecture, shared memory, whether it has stream-ordered memory, and its processors.
 DEVICES = {
-    "STAND_IN_CUDA_DEVICES": "80 166912 1  80 166912 1  86 101376 0  90 232448 1",
-    "STAND_IN_HIP_DEVICES": "gfx942 65536 1  gfx942 65536 1  gfx942 32768 0  gfx90a 65536 1",
+    "STAND_IN_CUDA_DEVICES": "80 166912 1 108  80 166912 1 60  86 101376 0 82  90 232448 1 132",
+    "STAND_IN_HIP_DEVICES": "gfx942 65536 1 304  gfx942 65536 1 240  gfx942 32768 0 38  gfx90a 65536 1 104",
 }
 
 
@@ -50,6 +53,18 @@ def layout(compiled):
     return [(it[".size"], it[".value_kind"] == "global_buffer") for it in given], kernel[".max_flat_workgroup_size"]
 
 
+def _parameters(operand, info):
+    if "descriptor" not in operand:
+        return [
+            (8, True) if "pointer" in operand else (max(int(re.search(r"\d+", operand["scalar"][0])[0]) // 8, 1), False)
+        ]
+    rank, words = len(operand["descriptor"]["shape"]), info["descriptors"][0].get("words")
+    head = (
+        [(8, True), *[(8, False)] * 2 * rank, *[(1, False)] * (1 + words["has_tf32_flag"])] if words else [(128, False)]
+    )
+    return head + [(4, False)] * rank + [(8, False)] * rank
+
+
 def check_layouts(bundle, kernels):
     """Holds what the bundle's plans would pass against each image's own list. Returns the targets that it saw."""
     by_image, seen = {kernel.kernel: kernel for kernel in kernels}, set()
@@ -57,13 +72,10 @@ def check_layouts(bundle, kernels):
         manifest = json.loads(archive.read("manifest.json"))
         steps = [step for op in manifest["ops"] for plan in op["variants"] for step in plan["steps"]]
         for config in (config for step in steps if "launch" in step for config in step["launch"]["configs"]):
-            operands = [
-                (8, True) if "pointer" in it else (max(int(re.search(r"\d+", it["scalar"][0])[0]) // 8, 1), False)
-                for it in config["operands"]
-            ]
             for target, builds in manifest["kernels"][config["kernel"]]["targets"].items():
                 for build in builds:
-                    passed = [it for bit, it in enumerate(operands) if not build["assumes"]["ones"] >> bit & 1]
+                    kept = [it for bit, it in enumerate(config["operands"]) if not build["assumes"]["ones"] >> bit & 1]
+                    passed = [parameter for it in kept for parameter in _parameters(it, build["info"])]
                     expected = [*passed, (8, True), (8, True)], build["info"]["threads"]
                     assert layout(by_image[archive.read(build["object"])]) == expected
                     seen.add(target)
@@ -103,14 +115,35 @@ _EXECUTE = ctypes.CFUNCTYPE(
 )
 
 
+def _descriptor(kind, words, is_tensor_map):
+    """Checks the parts that a GPU would read against those that the CPU will."""
+    element, block = re.match(r"tensordesc<(\w+)(\[.*?])", kind).groups()
+    rank, has_tf32_flag = len(json.loads(block)), triton.__version__ >= "3.7"
+    head = [next(words) for _ in range(16 if is_tensor_map else 2 * rank + 2 + has_tf32_flag)]
+    shape, strides = ([next(words) for _ in range(rank)] for _ in range(2))
+    if is_tensor_map:
+        element_bytes = int(re.search(r"\d+", element)[0]) // 8
+        assert head[2 : 2 + rank] == shape[::-1] and head[7 : 6 + rank] == [
+            it * element_bytes for it in strides[-2::-1]
+        ]
+        assert all(size % box == 0 for size, box in zip(json.loads(block)[::-1], head[11:], strict=False))
+    else:
+        assert head[1 : 1 + 2 * rank] == shape + strides
+    return types.SimpleNamespace(base=head[0], shape=shape, strides=strides, padding="zero", round_f32_to_tf32=False)
+
+
 def _argument(source, path, kind, words):
     """Takes the words of one of the kernel's Python parameters."""
     if isinstance(kind, tuple):
         return tuple(_argument(source, (*path, index), item, words) for index, item in enumerate(kind))
     if kind == "constexpr":
         return None
+    if kind.startswith("tensordesc"):
+        return _descriptor(kind, words, source.has_tensor_maps)
     word = next(words)
-    assert word % 16 == 0 or path not in source.attrs, "a GPU would fault on a misaligned address"
+    assert word % 16 == 0 or ["tt.divisibility", 16] not in source.attrs.get(path, ()), (
+        "a GPU would fault on a misaligned address"
+    )
     return float(np.uint64([word]).view(f"float{kind[2:]}")[0]) if kind.startswith("fp") else word
 
 
@@ -130,11 +163,15 @@ class Driver:
         return getattr(self.library, f"stand_in_{name}")
 
     def _describe(self, image, architecture, into):
-        for index, kernel in enumerate(self.kernels):
+        # Builds that assume different things can come out the same.
+        for index, kernel in sorted(enumerate(self.kernels), key=lambda it: len(str(it[1].src.attrs))):
             built, wanted = str(kernel.metadata.target.arch), architecture.decode()
             suits = built == wanted or (built[0] == wanted[0] == "8" and built < wanted)
             # The header comes first, since it ends in the offsets that tell the length.
-            if suits and all(ctypes.string_at(image, n) == kernel.kernel[:n] for n in (64, len(kernel.kernel))):
+            is_it = suits and all(ctypes.string_at(image, n) == kernel.kernel[:n] for n in (64, len(kernel.kernel)))
+            if ctypes.string_at(image, 8) == b".version" and built[0] == "8" and built < wanted:
+                is_it = ctypes.string_at(image) == _without_debug_info(kernel.asm["ptx"])
+            if is_it:
                 (parameters, threads), made = layout(kernel), kernel.metadata
                 facts = index, threads, made.shared, made.num_ctas, made.launch_cooperative_grid, len(parameters)
                 into[0] = Description(kernel.name.encode(), *facts, *zip(*parameters, strict=True))
@@ -144,7 +181,8 @@ class Driver:
     def _execute(self, index, grid, words):
         try:
             kernel = self.kernels[index]
-            passed = iter(words[: len(layout(kernel)[0])])
+            passed = iter(words[: sum(-(-size // 8) for size, _ in layout(kernel)[0])])
+            kernel.src.has_tensor_maps = bool(getattr(kernel.metadata, "tensordesc_meta", None))
             arguments = _argument(kernel.src, (), tuple(kernel.src.signature.values()), passed)
             scratch, profiler_scratch = passed
             assert bool(scratch) == bool(getattr(kernel.metadata, "global_scratch_size", 0)) and not profiler_scratch
@@ -157,5 +195,6 @@ class Driver:
 
     def run(self, kernel, grid, arguments):
         if kernel.hash not in self._on_cpu:
-            self._on_cpu[kernel.hash] = triton.compile(kernel.src)
+            source = kernel.src
+            self._on_cpu[kernel.hash] = triton.compile(ASTSource(source.fn, source.signature, source.constants))
         self._on_cpu[kernel.hash][grid](*arguments)

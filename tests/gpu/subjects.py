@@ -4,6 +4,7 @@ import numpy as np
 import oarlock
 import triton
 import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 CONFIGS = [triton.Config({"BLOCK": 64}, num_warps=1), triton.Config({"BLOCK": 256}, num_warps=2)]
 
@@ -77,3 +78,66 @@ def reversal(*kibibytes):
         return y
 
     return reverse
+
+
+@triton.jit
+def add_one_to_block(x):
+    tl.store(x + tl.arange(0, 256), tl.load(x + tl.arange(0, 256)) + 1)
+
+
+@oarlock.op(mutates=["x"])
+def add_one(x):
+    add_one_to_block[(1,)](x)
+
+
+@triton.jit
+def write_figures(y, is_cuda, processors, shared_memory):
+    tl.store(y, is_cuda)
+    tl.store(y + 1, processors)
+    tl.store(y + 2, shared_memory)
+
+
+@oarlock.op
+def describe_device(x):
+    device, y = oarlock.device(), oarlock.empty((3,), "int32")
+    write_figures[(1,)](y, int(device.kind == "cuda"), device.processors, device.shared_memory)
+    return y
+
+
+@oarlock.op
+def processors_as_constant(x):
+    y = oarlock.empty((3,), "int32")
+    write_figures[(1,)](y, 0, int(oarlock.device().processors), 0)
+    return y
+
+
+def set_blocks(arguments):
+    rows, columns, depth = (arguments[f"BLOCK_{axis}"] for axis in "MNK")
+    arguments["a"].block_shape = [rows, depth]
+    arguments["b"].block_shape = [columns, depth]
+    arguments["c"].block_shape = [rows, columns]
+
+
+@triton.autotune(
+    [triton.Config({"BLOCK_M": m, "BLOCK_N": 32, "BLOCK_K": k}, pre_hook=set_blocks) for m, k in [(64, 16), (32, 32)]],
+    key=["M", "N", "K"],
+)
+@triton.jit
+def multiply_tiles(a, b, c, M, N, K, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr):
+    row, column = tl.program_id(0) * BLOCK_M, tl.program_id(1) * BLOCK_N
+    total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    for k in range(0, K, BLOCK_K):
+        total = tl.dot(a.load([row, k]), b.load([column, k]).T, total)
+    c.store([row, column], total.to(c.dtype))
+
+
+@oarlock.op
+def descriptor_matmul(a, b):
+    """`a @ b.T`, written as Triton's tutorial writes its TMA matmul."""
+    (m, k), n = a.shape, b.shape[0]
+    c = oarlock.empty((m, n), a.dtype)
+    descriptors = [TensorDescriptor.from_tensor(it, [1, 1]) for it in (a, b, c)]
+    multiply_tiles[lambda meta: (triton.cdiv(m, meta["BLOCK_M"]), triton.cdiv(n, meta["BLOCK_N"]))](
+        *descriptors, m, n, k
+    )
+    return c

@@ -2,6 +2,7 @@
 
 #![allow(clippy::missing_safety_doc)]
 
+mod memory;
 mod ranges;
 mod status;
 mod types;
@@ -9,9 +10,10 @@ mod types;
 use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 
-use oarlock_runtime::{Bundle, Error, Op, ParallelFor, Value};
+use oarlock_runtime::{Bundle, Error, Op, ParallelFor, Temporaries, Value};
 use smallvec::SmallVec;
 
+use memory::HostAllocator;
 use status::{guard, null};
 use types::{Argument, DlTensor, Returned, slice};
 
@@ -93,6 +95,68 @@ pub unsafe extern "C" fn oarlock_call(
     output_count: usize,
     stream: *mut c_void,
 ) -> i32 {
+    // SAFETY: the contracts are the same.
+    unsafe { call(op, arguments, argument_count, outputs, output_count, stream, Temporaries::Own) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oarlock_call_with_allocator(
+    op: Option<&Op>,
+    arguments: *const Argument,
+    argument_count: usize,
+    outputs: *const DlTensor,
+    output_count: usize,
+    stream: *mut c_void,
+    allocator: Option<&HostAllocator>,
+) -> i32 {
+    let lent = allocator.map_or(Temporaries::Own, |allocator| Temporaries::Allocator(allocator));
+    // SAFETY: the contracts are the same.
+    unsafe { call(op, arguments, argument_count, outputs, output_count, stream, lent) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oarlock_workspace_size(
+    op: Option<&Op>,
+    arguments: *const Argument,
+    argument_count: usize,
+    bytes: Option<&mut usize>,
+) -> i32 {
+    guard(|| {
+        let (op, bytes) = (op.ok_or_else(|| null("op"))?, bytes.ok_or_else(|| null("bytes"))?);
+        // SAFETY: the caller passes that many arguments.
+        *bytes = op.prepare(&unsafe { values(op, arguments, argument_count)? })?.workspace_bytes()? as usize;
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oarlock_call_with_workspace(
+    op: Option<&Op>,
+    arguments: *const Argument,
+    argument_count: usize,
+    outputs: *const DlTensor,
+    output_count: usize,
+    stream: *mut c_void,
+    workspace: *mut c_void,
+    bytes: usize,
+) -> i32 {
+    let start = workspace as u64;
+    let lent = Temporaries::Workspace(start..if start == 0 { 0 } else { start.saturating_add(bytes as u64) });
+    // SAFETY: the contracts are the same.
+    unsafe { call(op, arguments, argument_count, outputs, output_count, stream, lent) }
+}
+
+/// # Safety
+/// As the header says of `oarlock_call`.
+unsafe fn call(
+    op: Option<&Op>,
+    arguments: *const Argument,
+    argument_count: usize,
+    outputs: *const DlTensor,
+    output_count: usize,
+    stream: *mut c_void,
+    lent: Temporaries,
+) -> i32 {
     guard(|| {
         let op = op.ok_or_else(|| null("op"))?;
         // SAFETY: the caller passes that many arguments and outputs, and vouches for their memory and the kernels.
@@ -105,7 +169,7 @@ pub unsafe extern "C" fn oarlock_call(
                 call.is_new(index).then(|| output.tensor().map_err(refuse)).transpose()
             });
             let outputs = outputs.collect::<Result<SmallVec<[_; 4]>, _>>()?;
-            call.run(&outputs, stream as u64)
+            call.run_with(&outputs, stream as u64, lent)
         }
     })
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::device::beside_capture;
 use crate::error::Result;
 use crate::image::Image;
-use crate::{Error, Gpu, Handle, Queue, Version};
+use crate::{Error, Gpu, Handle, Queue, TensorMap, Version};
 
 /// How to launch an image. Bundles store it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -42,7 +42,8 @@ impl Build {
             let taken = &image.parameters;
             return Err(refuse(format!("it takes parameters of {taken:?} bytes, but a launch would pass {passed:?}")));
         }
-        if self.threads == 0 || self.cluster == 0 || passed.iter().any(|&bytes| bytes > 8) {
+        let is_known = |&bytes: &u32| (1..=8).contains(&bytes) || bytes as usize == size_of::<TensorMap>();
+        if self.threads == 0 || self.cluster == 0 || !passed.iter().all(is_known) {
             return Err(refuse(format!("{self:?} is no way to launch it")));
         }
         Ok(image)
@@ -56,11 +57,16 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// `bytes` is native code, and is trusted.
-    pub fn load(queue: &Queue, bytes: &[u8], build: Build) -> Result<Kernel> {
+    /// `bytes` is native code, and is trusted. `ptx` is what a cubin was assembled from, for a later GPU's driver.
+    pub fn load(queue: &Queue, bytes: &[u8], ptx: Option<&[u8]>, build: Build) -> Result<Kernel> {
         let gpu = queue.gpu;
         let image = build.read(bytes)?;
-        check_suits(gpu, &image, &build.name)?;
+        let is_earlier = image.target.as_ref().is_some_and(|target| gpu.target.compiles_ptx_of().contains(target));
+        let ptx = ptx.filter(|_| is_earlier).map(|text| [text, b"\0"].concat());
+        if ptx.is_none() {
+            check_suits(gpu, &image, &build.name)?;
+        }
+        let bytes = ptx.as_deref().unwrap_or(bytes);
         check_fits(gpu, &build, "bytes of shared memory", build.shared_bytes, gpu.shared_bytes)?;
 
         let mut functions = gpu.functions.lock().unwrap_or_else(PoisonError::into_inner);
@@ -74,6 +80,12 @@ impl Kernel {
             }
         };
         Ok(Kernel { build, gpu, function })
+    }
+
+    /// The global memory that a launch needs for itself.
+    pub fn scratch_bytes(&self, grid: [u32; 3]) -> u64 {
+        let factors = grid.into_iter().chain([self.build.cluster]);
+        factors.fold(self.build.scratch_bytes, |bytes, factor| bytes.saturating_mul(factor.into()))
     }
 
     pub fn check_grid(&self, grid: [u32; 3]) -> Result {
@@ -91,7 +103,7 @@ impl Kernel {
 fn load_function(gpu: &Gpu, bytes: &[u8], image: &Image, build: &Build) -> Result<Handle> {
     let driver = gpu.driver;
     let name = CString::new(&*build.name).map_err(|error| Error::Image(error.to_string()))?;
-    // SAFETY: it has been read as a whole ELF file.
+    // SAFETY: it has been read as a whole ELF file, or is text that ends in a null.
     let module = unsafe { driver.load(bytes) }.map_err(|error| explain_refusal(gpu, image, &build.name, error))?;
     let function = || {
         let function = driver.function(module, &name)?;
@@ -142,8 +154,9 @@ fn too_new(kernel: &str, toolkit: Version, driver: Version) -> String {
 }
 
 fn explain_refusal(gpu: &Gpu, image: &Image, kernel: &str, error: Error) -> Error {
-    // Both vendors use these numbers: an invalid image, no code for this GPU, and an invalid source.
-    if !matches!(error, Error::Call { status: 200 | 209 | 300, .. }) {
+    // Both vendors use these numbers: an invalid image, no code for this GPU, and an invalid source. CUDA's 222 is PTX
+    // that is too new.
+    if !matches!(error, Error::Call { status: 200 | 209 | 222 | 300, .. }) {
         return error;
     }
     let Gpu { name, target, driver_version, .. } = gpu;

@@ -11,6 +11,7 @@ pub mod probe;
 mod queue;
 pub mod tables;
 mod target;
+mod tensor_map;
 
 pub use device::Gpu;
 pub use error::Error;
@@ -18,3 +19,4 @@ pub use kernel::{Build, Kernel};
 pub use library::Handle;
 pub use queue::Queue;
 pub use target::{Target, Vendor, Version};
+pub use tensor_map::{MAX_DESCRIPTOR_RANK, TensorMap, TensorMapLayout};

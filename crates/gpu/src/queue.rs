@@ -4,6 +4,8 @@ use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 
+use smallvec::SmallVec;
+
 use crate::device::beside_capture;
 use crate::driver::{Call, Direction};
 use crate::error::Result;
@@ -110,41 +112,33 @@ impl Queue {
         if bytes == 0 { Ok(()) } else { unsafe { self.gpu.driver.copy(to, from, bytes, direction, self.stream) } }
     }
 
-    /// `arguments` has one word for each of the build's parameters: an address, or a scalar's bits in the low bytes.
+    /// `arguments` has one word for each of the build's parameters: an address, or a scalar's bits in the low bytes. A
+    /// tensor map takes all of its words. `scratch` has [`Kernel::scratch_bytes`], and is aligned to 256 bytes.
     ///
     /// # Safety
-    /// The kernel must stay within the memory that its arguments lend it.
-    pub unsafe fn launch(&self, kernel: &Kernel, grid: [u32; 3], arguments: &[u64]) -> Result {
-        let (build, driver) = (&kernel.build, self.gpu.driver);
-        let name = &build.name;
-        if !std::ptr::eq(kernel.gpu, self.gpu) || arguments.len() != build.parameters.len() {
+    /// The kernel must stay within the memory that its arguments lend it, and the scratch must be this launch's alone.
+    pub unsafe fn launch(&self, kernel: &Kernel, grid: [u32; 3], arguments: &[u64], scratch: u64) -> Result {
+        let build = &kernel.build;
+        let mut rest = arguments;
+        let parameters = build.parameters.iter().map_while(|bytes| rest.split_off(..bytes.div_ceil(8) as usize));
+        let mut parameters: SmallVec<[*mut c_void; FEW_PARAMETERS]> = parameters.map(|it| it.as_ptr() as _).collect();
+        if !std::ptr::eq(kernel.gpu, self.gpu) || parameters.len() != build.parameters.len() || !rest.is_empty() {
+            let name = &build.name;
             return Err(Error::Wrong(format!("kernel {name} was given another device's queue or kernel's arguments")));
         }
         if grid.contains(&0) {
             return Ok(());
         }
         kernel.check_grid(grid)?;
-        let factors = grid.into_iter().chain([build.cluster]);
-        let scratch_bytes = factors.fold(build.scratch_bytes, |bytes, factor| bytes.saturating_mul(factor.into()));
         // Triton's two last parameters: global scratch, and the scratch of its own profiler.
-        let hidden = [if scratch_bytes > 0 { self.allocate(scratch_bytes as usize)? } else { 0 }, 0];
-
+        let hidden = [scratch, 0];
+        parameters.extend(hidden.iter().map(|word| std::ptr::from_ref(word) as _));
         // The list ends in a null, so that a tool which watches the driver can tell its length.
-        let (mut few, mut many, length) =
-            ([null_mut(); FEW_PARAMETERS], Vec::new(), arguments.len() + hidden.len() + 1);
-        let parameters = few.get_mut(..length).unwrap_or_else(|| {
-            many.resize(length, null_mut());
-            &mut many
-        });
-        for (parameter, word) in parameters.iter_mut().zip(arguments.iter().chain(&hidden)) {
-            *parameter = std::ptr::from_ref(word) as *mut c_void;
-        }
+        parameters.push(null_mut());
         let parameters = parameters.as_mut_ptr();
-        // SAFETY: loading checked that the image takes these parameters, and the scratch is this launch's alone.
+        // SAFETY: loading checked that the image takes these parameters.
         unsafe {
-            let launched =
-                driver.launch(Call { function: kernel.function, build, grid, stream: self.stream, parameters });
-            launched.and(if scratch_bytes > 0 { self.free(hidden[0]) } else { Ok(()) })
+            self.gpu.driver.launch(Call { function: kernel.function, build, grid, stream: self.stream, parameters })
         }
     }
 

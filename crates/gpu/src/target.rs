@@ -45,6 +45,14 @@ impl Target {
             _ => vec![self.clone()],
         }
     }
+
+    /// The earlier targets whose PTX the driver can compile for a device of this one, best first.
+    pub fn compiles_ptx_of(&self) -> Vec<Target> {
+        match *self {
+            Target::Cuda(sm) => (70..(sm / 10 * 10).min(90)).rev().map(Target::Cuda).collect(),
+            Target::Hip(_) => vec![],
+        }
+    }
 }
 
 impl fmt::Display for Target {

@@ -1,6 +1,7 @@
 //! `oarlock._native`: glue between Python objects and the compiler and runtime. `_native.pyi` has its types.
 
 mod array;
+mod dlpack;
 mod errors;
 mod gpu;
 mod kernel;
@@ -13,6 +14,7 @@ mod ranges;
 mod recording;
 mod scalar;
 mod source;
+mod torch;
 mod values;
 mod watch;
 

@@ -3,14 +3,16 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use oarlock_runtime::{DeviceId, Output, Tensor, Value};
+use oarlock_runtime::{DType, DeviceId, Output, Temporaries, Tensor, Value};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
 use crate::errors::{self, guard, with_context};
 use crate::placement;
+use crate::pointer::Kind;
 use crate::source::{Jit, exception};
+use crate::torch::{CachingAllocator, Torch};
 use crate::values::{self, Role, Values};
 
 #[pyclass(frozen, module = "oarlock._native")]
@@ -79,36 +81,49 @@ impl Op {
         Ok(std::ptr::from_ref(self.op()?) as usize)
     }
 
-    /// Takes PyTorch's tensors or NumPy's. `allocate(shape, dtype, first_tensor)` makes each new one.
+    /// Takes NumPy's arrays or `DeviceArray`s. `allocate(shape, dtype, first_tensor)` makes each new one.
     fn call<'py>(&self, arguments: &Bound<'py, PyTuple>, allocate: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyList>> {
         guard(|| {
             let py = arguments.py();
             let values = self.values(arguments, false)?;
+            let is_on_gpu = values.framework() == Some(Kind::DeviceArray);
             let values = values.borrow();
             let call = self.op()?.prepare(&values).map_err(exception)?;
-            let first = values.iter().enumerate().find_map(|(index, value)| match value {
-                Value::Tensor(tensor) => Some((index, tensor.device)),
-                _ => None,
-            });
-            let (first, device) = first.unwrap_or_default();
-            let (wanted, results, mut outputs) = (call.outputs(), PyList::empty(py), vec![]);
-            for output in &wanted {
-                let (result, tensor) = match output {
-                    Output::New(dtype, shape) => {
-                        let result =
-                            allocate.call1((PyTuple::new(py, shape)?, dtype.name(), arguments.get_item(first)?))?;
-                        let address = values::address(&result)?;
-                        (result, Some(Tensor { address, device, dtype: *dtype, shape, strides: None }))
-                    }
-                    Output::Argument(index) => (arguments.get_item(*index)?, None),
-                    _ => (py.None().into_bound(py), None),
-                };
-                results.append(result)?;
-                outputs.push(tensor);
-            }
-            let stream = if device == DeviceId::Cpu { 0 } else { placement::stream(&arguments.get_item(first)?)? };
-            // SAFETY: the frameworks describe their own memory, which `arguments` and `results` keep alive.
+            let (first, layout) = first_tensor(arguments, &values)?;
+            let wanted = call.outputs();
+            let (results, outputs) = bring(arguments, &wanted, layout.device, |_, dtype, shape| {
+                allocate.call1((PyTuple::new(py, shape)?, dtype.name(), &first))
+            })?;
+            let stream = if is_on_gpu { first.getattr("stream")?.extract()? } else { 0 };
+            // SAFETY: the arrays describe their own memory, which `arguments` and `results` keep alive.
             py.detach(|| unsafe { call.run(&outputs, stream) }).map_err(exception)?;
+            Ok(results)
+        })
+    }
+
+    fn call_torch<'py>(&self, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyList>> {
+        guard(|| {
+            let py = arguments.py();
+            let (torch, values) = (Torch::get(py)?, self.values(arguments, false)?);
+            let values = values.borrow();
+            let call = self.op()?.prepare_in_formats(&values, true).map_err(exception)?;
+            let (first, layout) = first_tensor(arguments, &values)?;
+            let wanted = call.outputs();
+            let (results, outputs) = bring(arguments, &wanted, layout.device, |position, dtype, shape| {
+                torch.empty((&first, layout), dtype, shape, call.is_channels_last(position))
+            })?;
+            let stream = torch.stream(py, layout.device)?;
+            let mut allocator = match layout.device {
+                DeviceId::Cpu => None,
+                _ => Some(CachingAllocator::new(&first, call.temporary_bytes())?),
+            };
+            let lent = allocator.as_mut();
+            let run = || {
+                let lent = lent.map_or(Temporaries::Own, |allocator| Temporaries::Allocator(allocator));
+                // SAFETY: PyTorch describes its own memory, which `arguments`, `results` and `allocator` keep alive.
+                unsafe { call.run_with(&outputs, stream, lent) }
+            };
+            py.detach(run).map_err(exception)?;
             Ok(results)
         })
     }
@@ -166,4 +181,42 @@ impl Op {
         }
         Ok(values)
     }
+}
+
+/// It says where the call runs.
+fn first_tensor<'a, 'py>(
+    arguments: &Bound<'py, PyTuple>,
+    values: &'a [Value],
+) -> PyResult<(Bound<'py, PyAny>, &'a Tensor<'a>)> {
+    let mut tensors = values.iter().enumerate().filter_map(|(index, value)| match value {
+        Value::Tensor(tensor) => Some((index, tensor)),
+        _ => None,
+    });
+    let (index, tensor) = tensors.next().ok_or_else(|| errors::internal("a call has no tensor"))?;
+    Ok((arguments.get_item(index)?, tensor))
+}
+
+/// What the op returns, and for the runtime the memory of those that `allocate` made.
+fn bring<'a, 'py>(
+    arguments: &Bound<'py, PyTuple>,
+    wanted: &'a [Output],
+    device: DeviceId,
+    allocate: impl Fn(usize, DType, &[i64]) -> PyResult<Bound<'py, PyAny>>,
+) -> PyResult<(Bound<'py, PyList>, Vec<Option<Tensor<'a>>>)> {
+    let py = arguments.py();
+    let (results, mut outputs) = (PyList::empty(py), Vec::with_capacity(wanted.len()));
+    for (position, output) in wanted.iter().enumerate() {
+        let (result, tensor) = match *output {
+            Output::New(dtype, ref shape) => {
+                let result = allocate(position, dtype, shape)?;
+                let address = values::address(&result)?;
+                (result, Some(Tensor { address, device, dtype, shape, strides: None }))
+            }
+            Output::Argument(index) => (arguments.get_item(index)?, None),
+            _ => (py.None().into_bound(py), None),
+        };
+        results.append(result)?;
+        outputs.push(tensor);
+    }
+    Ok((results, outputs))
 }

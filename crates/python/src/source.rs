@@ -3,8 +3,9 @@
 use std::cell::RefCell;
 
 use oarlock_abi::Watch;
-use oarlock_runtime::{Assumptions, Build, Device, Error, Source, Value};
+use oarlock_runtime::{Assumptions, Build, Context, Description, Error, Source, Value};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 use pyo3::{IntoPyObjectExt, PyErr, ffi};
 
 use crate::errors;
@@ -26,10 +27,13 @@ pub fn exception(error: Error) -> PyErr {
     raised.map_or_else(|| errors::from_runtime(error), |(_, exception)| exception)
 }
 
-/// The error that carries an exception through the runtime.
 fn stand_in(jit: &Bound<PyAny>, exception: PyErr) -> Error {
     let is_unusable = jit.call_method1("is_unusable", (exception.value(jit.py()),)).and_then(|it| it.is_truthy());
-    let kind = if is_unusable.unwrap_or(false) { Error::NotCovered } else { Error::Argument };
+    carry(if is_unusable.unwrap_or(false) { Error::NotCovered } else { Error::Argument }, exception)
+}
+
+/// The error that carries an exception through the runtime.
+pub fn carry(kind: fn(String) -> Error, exception: PyErr) -> Error {
     let error = kind(exception.to_string());
     // Dropping an exception runs Python code, so it happens outside the borrow.
     let mut raised = RAISED.take();
@@ -65,10 +69,13 @@ impl Jit {
     }
 }
 
-fn describe<'py>(py: Python<'py>, arguments: &[Value]) -> PyResult<Vec<Bound<'py, PyAny>>> {
+/// The arguments and the device, as `Jit` takes them.
+fn describe<'py>(py: Python<'py>, arguments: &[Value], context: &Context) -> PyResult<Bound<'py, PyTuple>> {
     let spec = py.import("oarlock._signature")?.getattr("Spec")?;
-    let convert = |value: &Value| match *value {
-        Value::Tensor(tensor) => spec.call1((tensor.shape, tensor.dtype.name(), tensor.strides)),
+    let convert = |(index, value): (usize, &Value)| match *value {
+        Value::Tensor(it) => {
+            spec.call1((it.shape, it.dtype.name(), it.strides, it.address % 16, context.is_channels_last(index)))
+        }
         Value::Int(number) => number.into_bound_py_any(py),
         Value::Float(number) => number.into_bound_py_any(py),
         Value::Bool(truth) => truth.into_bound_py_any(py),
@@ -76,24 +83,25 @@ fn describe<'py>(py: Python<'py>, arguments: &[Value]) -> PyResult<Vec<Bound<'py
         Value::Ints(items) => items.into_bound_py_any(py),
         _ => Ok(py.None().into_bound(py)),
     };
-    arguments.iter().map(convert).collect()
+    let arguments = arguments.iter().enumerate().map(convert).collect::<PyResult<Vec<_>>>()?;
+    (arguments, (context.target, context.processors, context.shared_bytes)).into_pyobject(py)
 }
 
 impl Source for Jit {
-    fn trace(&self, arguments: &[Value]) -> Result<Option<String>, Error> {
-        self.ask(|jit| jit.call_method1("trace", (describe(jit.py(), arguments)?,))?.extract())
+    fn trace(&self, arguments: &[Value], context: &Context) -> Result<Option<String>, Error> {
+        self.ask(|jit| jit.call_method1("trace", describe(jit.py(), arguments, context)?)?.extract())
     }
 
-    fn results_vary(&self, arguments: &[Value]) -> Result<bool, Error> {
-        self.ask(|jit| jit.call_method1("results_vary", (describe(jit.py(), arguments)?,))?.extract())
+    fn results_vary(&self, arguments: &[Value], context: &Context) -> Result<bool, Error> {
+        self.ask(|jit| jit.call_method1("results_vary", describe(jit.py(), arguments, context)?)?.extract())
     }
 
-    fn build(&self, kernel: &str, device: &dyn Device, facts: Assumptions, watch: Watch) -> Result<Build, Error> {
-        let target = device.targets()?.into_iter().next();
-        let question = (kernel, target, (facts.ones, facts.aligned, facts.disjoint), watch.name());
-        let ((ones, aligned, disjoint), object, info) =
+    fn build(&self, kernel: &str, device: &Description, facts: Assumptions, watch: Watch) -> Result<Build, Error> {
+        let facts = (facts.ones, facts.aligned, facts.disjoint, facts.small);
+        let question = (kernel, device.targets.first(), facts, watch.name());
+        let ((ones, aligned, disjoint, small), object, info, ptx) =
             self.ask(|jit| jit.call_method1("build", question)?.extract())?;
-        Ok(Build { assumes: Assumptions { ones, aligned, disjoint }, object, info })
+        Ok(Build { assumes: Assumptions { ones, aligned, disjoint, small }, object, info, ptx })
     }
 
     fn watch(&self) -> Result<Watch, Error> {

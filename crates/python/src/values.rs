@@ -10,7 +10,9 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyString, PyTuple};
 
 use crate::array::Array;
+use crate::dlpack::Layout;
 use crate::pointer::{Kind, kind};
+use crate::torch::{Torch, check_storage};
 use crate::{placement, scalar};
 
 enum Item {
@@ -55,8 +57,17 @@ impl<'py> Values<'py> {
     }
 
     pub fn borrow(&self) -> Vec<Value<'_>> {
+        self.items.iter().map(|item| self.value(item)).collect()
+    }
+
+    /// The kind of its tensors.
+    pub fn framework(&self) -> Option<Kind> {
+        self.framework
+    }
+
+    fn value<'a>(&'a self, item: &'a Item) -> Value<'a> {
         let numbers = |range: &Range<usize>| &self.numbers[range.clone()];
-        let values = self.items.iter().map(|item| match *item {
+        match *item {
             Item::Plain(value) => value,
             Item::Tensor { address, device, dtype, ref shape, ref strides } => Value::Tensor(Tensor {
                 address,
@@ -67,8 +78,7 @@ impl<'py> Values<'py> {
             }),
             Item::Ints(ref items) => Value::Ints(numbers(items)),
             Item::Str(ref text) => Value::Str(text),
-        });
-        values.collect()
+        }
     }
 
     pub fn push(&mut self, value: &Bound<'py, PyAny>, role: Role) -> PyResult<()> {
@@ -85,7 +95,8 @@ impl<'py> Values<'py> {
                     let class = value.get_type().fully_qualified_name()?;
                     return Err(PyTypeError::new_err(format!("it is a {class}, unlike the first tensor")));
                 }
-                kind @ (Kind::Torch | Kind::DeviceArray) => self.torch(value, kind)?,
+                Kind::Torch => self.torch(value)?,
+                Kind::DeviceArray => self.by_methods(value, placement::from_pair(&value.getattr("place")?)?)?,
                 Kind::NumPy => self.numpy(value, role)?,
                 _ => return Err(refused(value)),
             },
@@ -125,13 +136,29 @@ impl<'py> Values<'py> {
         let shape = self.integers(&shape)?;
         let strides = value.getattr_opt("element_strides")?.filter(|strides| !strides.is_none());
         let strides = strides.map(|strides| self.integers(&strides)).transpose()?;
-        Ok(Item::Tensor { address: 0, device: DeviceId::Cpu, dtype: dtype(value)?, shape, strides })
+        let device = value.getattr_opt("op_device")?.map_or(Ok(DeviceId::Cpu), |it| placement::from_pair(&it))?;
+        Ok(Item::Tensor { address: 0, device, dtype: dtype(value)?, shape, strides })
     }
 
-    /// Or anything that answers the same questions.
-    fn torch(&mut self, tensor: &Bound<'py, PyAny>, kind: Kind) -> PyResult<Item> {
+    fn torch(&mut self, tensor: &Bound<'py, PyAny>) -> PyResult<Item> {
+        let (torch, start) = (Torch::get(tensor.py())?, self.numbers.len());
+        // SAFETY: the table is that of the tensor's class.
+        let item = match torch.exchange_for(tensor).and_then(|it| unsafe { it.read(tensor, &mut self.numbers) }) {
+            Some(Layout { address, device, dtype, rank }) => {
+                let (shape, strides) = (start..start + rank, Some(start + rank..start + 2 * rank));
+                Item::Tensor { address, device, dtype, shape, strides }
+            }
+            None => self.by_methods(tensor, torch.device(tensor)?)?,
+        };
+        if let Value::Tensor(layout) = self.value(&item) {
+            check_storage(tensor, &layout)?;
+        }
+        Ok(item)
+    }
+
+    /// For whatever answers as a PyTorch tensor does.
+    fn by_methods(&mut self, tensor: &Bound<'py, PyAny>, device: DeviceId) -> PyResult<Item> {
         let py = tensor.py();
-        let device = placement::device(tensor, kind)?;
         let shape = self.integers(&tensor.getattr(intern!(py, "shape"))?)?;
         let strides = Some(self.integers(&tensor.call_method0(intern!(py, "stride"))?)?);
         Ok(Item::Tensor { address: address(tensor)?, device, dtype: dtype(tensor)?, shape, strides })

@@ -3,13 +3,23 @@
 use std::ops::{Range, RangeInclusive};
 use std::sync::{Mutex, PoisonError};
 
-use oarlock_abi::{Checks, Elem, KernelInfo, Site, SiteKind};
+use oarlock_abi::{Checks, Elem, KernelInfo, Site, SiteKind, Watch};
 
 use crate::mapping::Mapping;
 use crate::{Error, Launch};
 
 /// Shadows up to this size are kept for the next launch, which spares it their page faults.
 const KEPT_BYTES: u64 = 1 << 30;
+
+/// The variable is read at each launch, so that a test can set it for itself.
+pub fn requested_checks() -> Result<Watch, Error> {
+    match std::env::var_os("OARLOCK_CHECK").unwrap_or_default().to_string_lossy().trim() {
+        "" | "0" => Ok(Watch::Nothing),
+        "1" => Ok(Watch::BoundsAndRaces),
+        other if other.eq_ignore_ascii_case("bounds") => Ok(Watch::Bounds),
+        other => Err(Error::Setting(format!("OARLOCK_CHECK must be 0, 1 or bounds, not {other:?}"))),
+    }
+}
 
 struct Shadow {
     memory: Mapping,

@@ -17,6 +17,7 @@ mod launch;
 mod loader;
 mod mapping;
 mod op;
+mod overlap;
 mod plan;
 mod print;
 mod report;
@@ -26,6 +27,7 @@ mod threads;
 mod word;
 
 pub use bundle::Bundle;
+pub use device::{Allocator, Temporaries};
 pub use error::Error;
 pub use op::{Call, Op, Output};
 pub use plan::Value;
@@ -33,12 +35,14 @@ pub use tensor::{DType, DeviceId, MAX_RANK, Tensor};
 pub use threads::{MAX_THREADS, ParallelFor, num_threads, set_num_threads, set_parallel_for};
 #[doc(hidden)]
 pub use {
-    device::{Device, Program},
+    check::requested_checks,
+    device::Description,
     files::replace as replace_file,
     host::{host_level, last_level_cache_bytes, selected_level, should_stream},
     kernel::Kernel,
     launch::Launch,
     op::{Assumptions, Build, Source},
+    plan::Context,
     report::failed_guards,
     word::{float_word, integer_word},
 };

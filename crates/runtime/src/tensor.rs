@@ -123,7 +123,8 @@ impl<'a> Tensor<'a> {
         self.strides.map_or_else(|| self.shape[axis + 1..].iter().try_fold(1, grow), |strides| Some(strides[axis]))
     }
 
-    pub(crate) fn is_row_major(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_row_major(&self) -> bool {
         let Some(strides) = self.strides else { return true };
         let step = |expected: i64, (&size, &stride): (&i64, &i64)| {
             (size == 1 || stride == expected).then_some(expected.wrapping_mul(size))
@@ -131,8 +132,24 @@ impl<'a> Tensor<'a> {
         self.shape.iter().zip(strides).rev().try_fold(1, step).is_some() || self.is_empty()
     }
 
+    /// Whether it is dense with axis 1 innermost, as in PyTorch's `channels_last`, and not row-major as well.
+    #[doc(hidden)]
+    pub fn is_channels_last(&self) -> bool {
+        let Some(strides) = self.strides.filter(|strides| strides.len() >= 3) else { return false };
+        let step = |expected: i64, axis: usize| {
+            (self.shape[axis] == 1 || strides[axis] == expected).then_some(expected.wrapping_mul(self.shape[axis]))
+        };
+        let innermost_first = [1].into_iter().chain((2..strides.len()).rev()).chain([0]);
+        { innermost_first }.try_fold(1, step).is_some() && !self.is_row_major()
+    }
+
+    pub(crate) fn is_aligned(&self) -> bool {
+        self.address & (self.dtype.bytes() - 1) == 0 || self.is_empty()
+    }
+
     /// From the lowest to past the highest byte of any element, unless that leaves the address space.
-    pub(crate) fn span(&self) -> Option<Range<u64>> {
+    #[doc(hidden)]
+    pub fn span(&self) -> Option<Range<u64>> {
         let bytes = self.dtype.bytes_of(self.shape.iter().copied())?;
         let Some(strides) = self.strides.filter(|_| bytes > 0) else {
             return Some(self.address..self.address.checked_add(bytes)?);
@@ -144,8 +161,4 @@ impl<'a> Tensor<'a> {
         }
         Some(span)
     }
-}
-
-pub(crate) fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
-    a.start.max(b.start) < a.end.min(b.end)
 }

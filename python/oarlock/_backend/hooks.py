@@ -1,11 +1,14 @@
 """Every place where we wrap a part of Triton that has no plugin interface. Other backends keep stock behaviour."""
 
 import contextlib
+import contextvars
 import functools
 import importlib
 import os
+import subprocess
 import sys
 import threading
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -57,6 +60,23 @@ def extend_choice_of_ptxas() -> None:
     stock_tool, stock_version = nvidia.get_ptxas, nvidia.get_ptxas_version
     nvidia.get_ptxas = lambda arch: chosen.get() or stock_tool(arch)
     nvidia.get_ptxas_version = lambda *arch: ptxas.banner if (ptxas := chosen.get()) else stock_version(*arch)
+
+    def run(command: list[str], **options: Any) -> Any:
+        refused = ptxas.unknown_options if (ptxas := chosen.get()) else ()
+        return subprocess.run([word for word in command if word not in refused], **options)
+
+    nvidia.subprocess = types.SimpleNamespace(**vars(subprocess) | {"run": run})
+
+
+@functools.cache
+def replaceable_driver() -> contextvars.ContextVar[Any]:
+    """While the result is set, it is Triton's active driver. `set_active` would change that for every thread."""
+    from triton.runtime import driver
+
+    replacement: contextvars.ContextVar[Any] = contextvars.ContextVar("driver", default=None)
+    stock = type(driver).active.fget
+    type(driver).active = property(lambda config: replacement.get() or config._active or stock(config))
+    return replacement
 
 
 def _extend_autotuner() -> None:

@@ -10,12 +10,13 @@ from typing import Any
 
 import triton
 
-from .. import _native
+from .. import _native, _targets
 from .._op import Op
 from .._signature import Spec, constant_to_json
 from .._trace.plan import plan_of
-from .compile import Compiler, expand_targets
-from .variants import Collector, check_ranges
+from .compile import Compiler
+from .targets import Group, trace_groups
+from .variants import bind_example, check_ranges
 
 
 def export(
@@ -24,13 +25,14 @@ def export(
     *,
     examples: Sequence[Any] | None = None,
     ranges: Mapping[str, Iterable[int]] | None = None,
-    targets: Iterable[str] = ("cpu",),
+    targets: Iterable[str] | None = None,
     max_variants: int = 64,
 ) -> None:
     """Writes a bundle that runs `op` with no Triton and no compiler, on all sizes that the examples' variants take.
 
     Each example is a tuple of arguments, a dict of keywords, or a tuple that ends in such a dict. `ranges` names more
     to cover, as in `{"x.shape[1]": (1, 8192)}`. For several ops, pass a mapping from each to its examples.
+    With no `targets`, it serves the CPU and the GPUs that the examples are on.
     """
     if isinstance(op, Mapping) == (examples is not None):
         raise TypeError("export takes an op and examples=[...], or a mapping from ops to their examples")
@@ -48,63 +50,58 @@ def export(
 def build(
     ops: Mapping[Op, Sequence[Any]],
     ranges: Mapping[str, Iterable[int]] | None = None,
-    targets: Iterable[str] = ("cpu",),
+    targets: Iterable[str] | None = None,
     max_variants: int = 64,
     *,
     backward: bool = True,
 ) -> bytes:
-    compiler = Compiler(expand_targets(targets))
-    collectors = _collect(ops, check_ranges(ranges or {}), max_variants, backward)
-    for collector in collectors.values():
+    _check_ops(ops, backward)
+    if targets is None:
+        targets = _targets.serving(it for op, calls in ops.items() for call in calls for it in bind_example(op, call))
+    targets, spans = _targets.expand(targets), check_ranges(ranges or {})
+    groups = trace_groups(ops, targets, spans, max_variants, backward)
+    collectors = [collector for group in groups for collector in group.collectors.values()]
+    if unused := sorted(spans.keys() - {key for it in collectors for key in it.used_ranges}):
+        names = sorted({name for collector in collectors for name in collector.names})
+        raise ValueError(f"ranges names {unused[0]}, which no example has; there are {', '.join(names)}")
+
+    compiler = Compiler()
+    for collector in collectors:
         for variant in collector.variants:
             compiler.add(variant)
     compiler.run()
-    for op, collector in collectors.items():
-        failures = [compiler.failure(op, variant) for variant in collector.variants]
+    for collector in collectors:
+        failures = [compiler.failure(collector.op, variant) for variant in collector.variants]
         for variant, failure in zip(collector.variants, failures, strict=True):
             if failure and variant.is_needed:
                 raise failure
         collector.variants = [it for it, failure in zip(collector.variants, failures, strict=True) if not failure]
-    variants = [variant for collector in collectors.values() for variant in collector.variants]
+    variants = [variant for collector in collectors for variant in collector.variants]
     compiler.add_aliased_builds(variants)
 
     objects: dict[str, bytes] = {}
-    used = sorted({kernel for variant in variants for kernel in variant.trace.kernels}) + compiler.add_gpu_copier()
+    used = sorted({kernel for it in variants for kernel in it.trace.kernels}) + compiler.add_gpu_copier(targets)
     manifest = {
         "abi": _native.ABI_VERSION,
         "made_by": {"oarlock": importlib.metadata.version("oarlock"), "triton": triton.__version__},
-        "ops": [_op_json(collector, op not in ops, backward) for op, collector in collectors.items()],
-        "kernels": {kernel: _kernel_json(compiler, kernel, objects) for kernel in used},
+        "ops": [_op_json(op, groups, op not in ops, backward) for op in groups[0].collectors],
+        "kernels": {kernel: _kernel_json(compiler, kernel, targets, objects) for kernel in used},
     }
     return _native.Bundle.pack(json.dumps(manifest, separators=(",", ":")), list(objects.items()))
 
 
-def _collect(
-    ops: Mapping[Op, Sequence[Any]], ranges: dict[str, tuple[int, int]], max_variants: int, backward: bool
-) -> dict[Op, Collector]:
-    collectors: dict[Op, Collector] = {}
+def _check_ops(ops: Mapping[Op, Sequence[Any]], backward: bool) -> None:
     for op, examples in ops.items():
         if not isinstance(op, Op):
             raise TypeError(f"only an @oarlock.op can be exported, not {op!r}")
         if not isinstance(examples, list | tuple) or not examples:
             raise TypeError(f"{op.name} needs a list of examples, each the arguments of one call: [(x, weight), ...]")
-        collectors[op] = Collector(op, ranges, max_variants)
-        for example in examples:
-            collectors[op].add_example(example)
-    if unused := sorted(ranges.keys() - {key for it in collectors.values() for key in it.used_ranges}):
-        names = sorted({name for collector in collectors.values() for name in collector.names})
-        raise ValueError(f"ranges names {unused[0]}, which no example has; there are {', '.join(names)}")
-    for op in ops:
-        if backward and op._backward:
-            collector = collectors.setdefault(op._backward, Collector(op._backward, {}, max_variants))
-            collector.add_backward_of(collectors[op])
-    names = [op.name for op in collectors]
+    names = [op.name for op in dict.fromkeys([*ops, *(op._backward for op in ops if backward and op._backward)])]
     if not names or len(set(names)) < len(names):
         raise ValueError(f"a bundle needs ops with different names, not {names}; set one with @oarlock.op(name=...)")
-    return collectors
 
 
-def _op_json(collector: Collector, is_backward: bool, with_backward: bool) -> object:
+def _op_json(op: Op, groups: list[Group], is_backward: bool, with_backward: bool) -> object:
     def example_json(value: Any) -> object:
         return (
             {"tensor": [value.dtype, value.shape]}
@@ -112,23 +109,36 @@ def _op_json(collector: Collector, is_backward: bool, with_backward: bool) -> ob
             else {"attribute": constant_to_json(value)}
         )
 
-    op = collector.op
+    # Targets whose traces agree share a plan.
+    plans: dict[str, dict[str, Any]] = {}
+    for group in groups:
+        for variant in group.collectors[op].variants:
+            plan = plan_of(variant.trace, [], group.collectors[op].results_vary(variant.trace))
+            plans.setdefault(json.dumps(plan), plan)["targets"] += group.targets
+    examples = [list(map(example_json, example)) for example in groups[0].collectors[op].examples]
     return {
         "signature": op._signature_json(),
         "is_backward": is_backward,
         "backward": op._backward.name if op._backward and with_backward and not is_backward else None,
-        "variants": [plan_of(it.trace, collector.results_vary(it.trace)) for it in collector.variants],
-        "examples": [list(map(example_json, example)) for example in collector.examples],
+        "targets": {
+            target: {"processors": group.processors, "shared_bytes": group.shared_bytes}
+            for group in groups
+            for target in group.targets
+        },
+        "variants": list(plans.values()),
+        "examples": [example for index, example in enumerate(examples) if example not in examples[:index]],
     }
 
 
-def _kernel_json(compiler: Compiler, kernel: str, objects: dict[str, bytes]) -> object:
-    targets: dict[str, list[object]] = {}
-    for target in compiler.targets:
-        for assumes, code, info in compiler.builds(kernel, target):
-            name = f"objects/{hashlib.sha256(code).hexdigest()}"
-            objects[name] = code
-            targets.setdefault(target, []).append(
-                {"assumes": assumes._asdict(), "object": name, "info": json.loads(info)}
-            )
-    return {"name": compiler.kernels[kernel].function.__name__, "targets": targets}
+def _kernel_json(compiler: Compiler, kernel: str, targets: list[str], objects: dict[str, bytes]) -> object:
+    def stored(contents: bytes) -> str:
+        name = f"objects/{hashlib.sha256(contents).hexdigest()}"
+        objects[name] = contents
+        return name
+
+    builds: dict[str, list[object]] = {}
+    for target in targets:
+        for assumes, code, info, ptx in compiler.builds(kernel, target):
+            files = {"object": stored(code)} | ({"ptx": stored(ptx)} if ptx else {})
+            builds.setdefault(target, []).append({"assumes": assumes._asdict(), "info": json.loads(info)} | files)
+    return {"name": compiler.kernels[kernel].function.__name__, "targets": builds}

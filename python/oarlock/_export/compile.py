@@ -1,6 +1,7 @@
 """Compiles every build that the variants of an export need, in parallel."""
 
 import concurrent.futures
+import itertools
 import json
 import os
 import sys
@@ -9,125 +10,98 @@ from pathlib import PurePath
 from typing import Any
 
 from .. import _builds
-from .._builds import Assumptions, Build
-from .._gpu import compiler as gpu
 from .._gpu import strided_copy
+from .._kernel import GENERAL, Assumptions, Build, KernelSource
 from .._op import Op
-from .._trace.expr import Expr, evaluate, make, variables
-from .._trace.kernels import Config, KernelSource, Launch
+from .._targets import kind_of
+from .._trace.expr import DEVICE_FIGURES, Expr, evaluate, make, variables
+from .._trace.kernels import Config, Launch
 from .variants import Variant
 
-_LEVELS = ("baseline", "avx2", "avx512", "avx512bf16", "neon")
-_X86 = [f"cpu:{level}" for level in _LEVELS if level != "neon"]
-
+# A kernel's id, a target, and what the build may assume.
 Job = tuple[str, str, Assumptions]
 
 
-def expand_targets(targets: Iterable[str]) -> list[str]:
-    expanded = []
-    for given in [targets] if isinstance(targets, str) else targets:
-        target = str(given).strip().lower()
-        if target not in ("cpu", *(f"cpu:{level}" for level in _LEVELS)) and not gpu.is_target(target):
-            raise ValueError(
-                f"unknown target {given!r}; there are cpu, {', '.join(f'cpu:{it}' for it in _LEVELS)}, "
-                f"cuda: with a compute capability, as in cuda:80, and {', '.join(gpu.HIP_TARGETS)}"
-            )
-        expanded += _X86 if target == "cpu" else [target]
-    if not expanded:
-        raise ValueError("targets is empty")
-    return sorted(set(expanded))
-
-
 class Compiler:
-    def __init__(self, targets: list[str]) -> None:
-        self.targets = targets
+    def __init__(self) -> None:
         self.kernels: dict[str, KernelSource] = {}
-        self._wanted: dict[str, set[Assumptions]] = {}
+        self._wanted: set[Job] = set()
         self._outcomes: dict[Job, Build | Exception] = {}
 
     def add(self, variant: Variant) -> None:
-        for launch in _launches(variant):
-            for config in launch.configs:
-                self.kernels.setdefault(config.kernel.id, config.kernel)
-                wanted = self._wanted.setdefault(config.kernel.id, set())
-                wanted.add(Assumptions(0, 0, True))
-                wanted.update(it for example in variant.examples for it in _specialisations(config, example))
+        for config in _configs(variant):
+            self.kernels.setdefault(config.kernel.id, config.kernel)
+            wanted = {GENERAL, *(it for example in variant.examples for it in _specialisations(config, example))}
+            self._wanted.update(_job(config.kernel.id, target, it) for target in variant.targets for it in wanted)
 
     def run(self) -> None:
-        self._compile([(kernel, assumes) for kernel, wanted in self._wanted.items() for assumes in sorted(wanted)])
+        self._compile(self._wanted)
 
     def add_aliased_builds(self, variants: Iterable[Variant]) -> None:
         """Only the first builds say which operands are written."""
-        configs = (config for variant in variants for launch in _launches(variant) for config in launch.configs)
-        aliased = {config.kernel.id for config in configs if self._may_alias(config)}
-        self._compile([(kernel, Assumptions(0, 0, False)) for kernel in sorted(aliased)])
+        uses = ((config, target) for it in variants for config in _configs(it) for target in it.targets)
+        aliased = [use for use in uses if kind_of(use[1]) == "cpu" and self._may_alias(*use)]
+        self._compile({(config.kernel.id, target, Assumptions(0, 0, False)) for config, target in aliased})
 
-    def add_gpu_copier(self) -> list[str]:
+    def add_gpu_copier(self, targets: list[str]) -> list[str]:
         """Returns the runtime's own kernels that the targets need."""
-        if all(target.startswith("cpu:") for target in self.targets):
-            return []
+        jobs = {_job(strided_copy.NAME, target, GENERAL) for target in targets if kind_of(target) != "cpu"}
         self.kernels[strided_copy.NAME] = strided_copy.KERNEL
-        self._compile([(strided_copy.NAME, Assumptions(0, 0, True))])
-        for (kernel, *_), outcome in self._outcomes.items():
-            if kernel == strided_copy.NAME and isinstance(outcome, Exception):
+        self._compile(jobs)
+        for job in sorted(jobs):
+            if isinstance(outcome := self._outcomes[job], Exception):
                 raise outcome
-        return [strided_copy.NAME]
+        return [strided_copy.NAME] * bool(jobs)
 
     def failure(self, op: Op, variant: Variant) -> Exception | None:
         """Why the variant cannot run on some target, if it cannot. Raises what is wrong with any call."""
-        for launch in _launches(variant):
-            for target in self.targets:
-                outcomes = [self._general(config, target) for config in launch.configs]
-                errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
-                if fatal := next((error for error in errors if not _builds.is_unusable(error)), None):
-                    return fatal
-                if len(errors) == len(outcomes):
-                    return errors[0]
-            for config in launch.configs:
-                for place in self._places(config, "written"):
-                    if place.kind == "argument" and not (parameter := op._parameters[place.number]).mutated:
-                        raise ValueError(
-                            f"{launch.origin}: {launch.name} writes to {parameter.name}; "
-                            f'say so with mutates=["{parameter.name}"]'
-                        )
+        for launch, target in itertools.product(_launches(variant), variant.targets):
+            outcomes = [self._general(config, target) for config in launch.configs]
+            errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
+            if fatal := next((error for error in errors if not _builds.is_unusable(error)), None):
+                return fatal
+            if len(errors) == len(outcomes):
+                return errors[0]
+            for place in (place for config in launch.configs for place in self._places(config, target, "written")):
+                if place.kind == "argument" and not (parameter := op._parameters[place.number]).mutated:
+                    raise ValueError(
+                        f"{launch.origin}: {launch.name} writes to {parameter.name}; "
+                        f'say so with mutates=["{parameter.name}"]'
+                    )
         return None
 
     def builds(self, kernel: str, target: str) -> list[Build]:
         """The most specialised first."""
+        # A config that works only for special values would fail between one call and the next.
+        if not isinstance(self._outcomes.get(_job(kernel, target, GENERAL)), Build):
+            return []
         outcomes = [outcome for job, outcome in self._outcomes.items() if job[:2] == (kernel, target)]
         builds = {outcome.assumes: outcome for outcome in outcomes if isinstance(outcome, Build)}
-        # A config that works only for special values would fail between one call and the next.
-        if not any(assumes[:2] == (0, 0) for assumes in builds):
-            return []
         order = sorted(
             builds, key=lambda it: (it.disjoint, it.ones.bit_count(), it.aligned.bit_count(), it), reverse=True
         )
         return [builds[assumes]._replace(info=_without_folders(builds[assumes].info)) for assumes in order]
 
     def _general(self, config: Config, target: str) -> Build | Exception | None:
-        return self._outcomes.get((config.kernel.id, target, Assumptions(0, 0, True)))
+        return self._outcomes.get(_job(config.kernel.id, target, GENERAL))
 
-    def _places(self, config: Config, *uses: str) -> list[Any]:
-        """Those that are read or written, if there is a build for a CPU to tell."""
-        for target in self.targets:
-            if target.startswith("cpu:") and isinstance(build := self._general(config, target), Build):
-                pairs = zip(config.operands, json.loads(build.info)["params"], strict=True)
-                return [operand.place for operand, param in pairs if operand.place and any(map(param.get, uses))]
-        return []
+    def _places(self, config: Config, target: str, *uses: str) -> list[Any]:
+        """Those that are read or written."""
+        build = self._general(config, target)
+        used = _builds.accessed_operands(config.kernel, build, *uses) if isinstance(build, Build) else []
+        return [place for index in used if (place := config.operands[index].place)]
 
-    def _may_alias(self, config: Config) -> bool:
-        used = self._places(config, "read", "written")
+    def _may_alias(self, config: Config, target: str) -> bool:
+        used, written = self._places(config, target, "read", "written"), self._places(config, target, "written")
         arguments = sum(place.kind == "argument" for place in used)
-        return any(
-            used.count(it) > 1 or (it.kind == "argument" and arguments > 1) for it in self._places(config, "written")
-        )
+        return any(used.count(it) > 1 or (it.kind == "argument" and arguments > 1) for it in written)
 
-    def _compile(self, wanted: list[tuple[str, Assumptions]]) -> None:
+    def _compile(self, jobs: set[Job]) -> None:
         futures: dict[Job, concurrent.futures.Future[Build]] = {}
         pool = concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0)))
         try:
-            with _Progress(len(wanted) * len(self.targets)) as progress:
-                for job in ((kernel, target, assumes) for kernel, assumes in wanted for target in self.targets):
+            with _Progress(len(jobs)) as progress:
+                for job in sorted(jobs):
                     try:
                         if not self._is_redundant(*job):
                             futures[job] = pool.submit(_builds.prepare(self.kernels[job[0]], *job[1:]))
@@ -144,16 +118,22 @@ class Compiler:
             pool.shutdown(cancel_futures=True)
 
     def _is_redundant(self, kernel: str, target: str, assumes: Assumptions) -> bool:
-        """Code for a CPU ignores alignment, and the highest level adds only instructions for dots and bf16."""
-        if not target.startswith("cpu:"):
+        if kind_of(target) != "cpu":
             # Without alignment a GPU's code is not vectorised, whatever is known to be 1.
-            return not assumes.disjoint or (assumes.ones != 0 and assumes.aligned == 0)
-        if assumes.aligned or kernel == strided_copy.NAME:
-            return True
-        ttir = _builds.cpu_ttir(self.kernels[kernel], 0)
-        return (
-            target == "cpu:avx512bf16" and "cpu:avx512" in self.targets and "tt.dot" not in ttir and "bf16" not in ttir
-        )
+            return assumes.ones != 0 and assumes.aligned == 0
+        if target != "cpu:avx512bf16" or (kernel, "cpu:avx512", GENERAL) not in self._wanted:
+            return False
+        # The highest level adds only instructions for dots and bf16.
+        ttir, lower = (_builds.cpu_ttir(self.kernels[kernel], level, 0) for level in (target, "cpu:avx512"))
+        return ttir == lower and "tt.dot" not in ttir and "bf16" not in ttir
+
+
+def _job(kernel: str, target: str, facts: Assumptions) -> Job:
+    return kernel, target, _builds.used_by(target, facts)
+
+
+def _configs(variant: Variant) -> list[Config]:
+    return [config for launch in _launches(variant) for config in launch.configs]
 
 
 def _launches(variant: Variant) -> list[Launch]:
@@ -164,6 +144,8 @@ def _specialisations(config: Config, example: dict[Expr, Any]) -> Iterator[Assum
     """For all that the example has, and for its strides alone, which other calls are likelier to share."""
     ones = aligned = strides = leading = 0
     leading_sizes = {it for it in example if it.op == "size" and make("size", it.args[0], it.args[1] + 1) in example}
+    # Another card of the same target differs as another batch does.
+    leading_sizes.update(DEVICE_FIGURES)
     for bit, operand in enumerate(config.operands):
         try:
             is_known = operand.value.kind is not float and all(it in example for it in variables(operand.value))
@@ -175,9 +157,14 @@ def _specialisations(config: Config, example: dict[Expr, Any]) -> Iterator[Assum
         strides |= (operand.value.op == "stride") << bit
         leading |= (not leading_sizes.isdisjoint(variables(operand.value))) << bit
     ones, aligned = ones & config.mask("may_be_one"), aligned & config.mask("may_be_aligned")
-    yield from (Assumptions(ones, aligned, True), Assumptions(ones, 0, True), Assumptions(ones & strides, 0, True))
+    yield from (
+        Assumptions(ones, aligned, True, True),
+        Assumptions(ones, 0, True),
+        Assumptions(ones & strides, 0, True),
+    )
     # Another batch size should not cost a GPU the alignment of its pointers and widths.
-    yield Assumptions(ones & ~leading, aligned & ~leading, True) if aligned & ~leading else Assumptions(0, 0, True)
+    if aligned & ~leading:
+        yield from (Assumptions(ones & ~leading, aligned & ~leading, True, is_small) for is_small in (True, False))
 
 
 def _without_folders(info: str) -> str:

@@ -21,6 +21,7 @@ _ANY_SIZE = (1, 2**31 - 1)
 _FIRST_GUESS = 2
 _MAX_FAILED_TRACES = 200
 _MAX_BRANCHES = 64
+_ANY_LAYOUT = {"stride": (0, _ANY_SIZE[1]), "misalignment": (0, 15)}
 _SEARCHED = ("size", "attribute", "item")
 
 
@@ -60,6 +61,8 @@ class Explorer:
         self.doubts: set[Expr] = set()
         # The traces that ended in an exception which does not look like a refusal of the arguments.
         self.crashes: list[Trace] = []
+        # What any trace asked of its target.
+        self.asked: set[str] = set()
         # By the path to it and its expression, the ranges that a condition has been seen in.
         self._seen: dict[tuple[tuple[Bound, ...], Expr], list[Interval]] = collections.defaultdict(list)
         self._pending: collections.deque[tuple[Trace, int]] = collections.deque()
@@ -73,7 +76,7 @@ class Explorer:
         elif is_exact or isinstance(first.error, TraceError):
             raise first.error
         if any_strides:
-            self.open |= {variable: (0, _ANY_SIZE[1]) for variable in self.start if variable.op == "stride"}
+            self.open |= {it: _ANY_LAYOUT[it.op] for it in self.start if it.op in _ANY_LAYOUT}
         accepted, failures = first.error is None, 0
         while self._pending and failures < _MAX_FAILED_TRACES:
             for trace in self._fill_gaps(*self._pending.popleft()):
@@ -100,6 +103,7 @@ class Explorer:
                 tied.update(*(pair for pair in equations if tied & {*pair}))
             if size is min(tied, key=sizes.index):
                 trace = self.function.trace(self.arguments, example.values | dict.fromkeys(tied, 0))
+                self.asked |= trace.asked
                 if trace.error is None:
                     yield trace
 
@@ -112,7 +116,9 @@ class Explorer:
 
     def _visit(self, values: dict[Expr, Any]) -> Trace:
         trace = self.function.trace(self.arguments, values)
-        if not (self.open or self.named or any(variable.op == "stride" for variable in values)):
+        self.asked |= trace.asked
+        guarded = variables(*(condition.expr for condition in trace.conditions))
+        if not (self.open or self.named or any(variable.op in _ANY_LAYOUT for variable in guarded)):
             return trace
         self._tie(trace)
         for index, condition in enumerate(trace.conditions):

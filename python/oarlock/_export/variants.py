@@ -10,8 +10,9 @@ from typing import Any
 from .._dtypes import dtype_of
 from .._op import Op
 from .._signature import Spec
+from .._targets import Device
 from .._trace.bounds import bounds
-from .._trace.expr import VARIABLES, Expr, evaluate, make, variable_name, variables
+from .._trace.expr import DEVICE_FIGURES, Expr, evaluate, make, variable_name, variables
 from .._trace.run import Function
 from .._trace.state import Place, Role, Trace
 from .explore import Explorer, covers, guards
@@ -27,25 +28,44 @@ class Variant:
     is_needed: bool
     # The known values of each example that led to it, which its kernels are specialised for.
     examples: list[dict[Expr, Any]]
+    targets: list[str] = dataclasses.field(default_factory=list)
 
 
 class Collector:
-    def __init__(self, op: Op, ranges: Ranges, max_variants: int) -> None:
+    """For one target."""
+
+    def __init__(self, op: Op, device: Device, ranges: Ranges, max_variants: int) -> None:
         if op._function is None:
             raise TypeError(f"{op.name} was loaded from a bundle; export the op that it was made from")
         self.op, self.ranges, self.max_variants = op, ranges, max_variants
-        self.function = Function(op.name, op._parameters, op._function)
+        self.function = Function(op.name, op._parameters, op._function, device)
         self.variants: list[Variant] = []
         # Those with no unknown size, to tune ahead on.
         self.examples: list[list[Any]] = []
         # The keys of `ranges` that some example has had, and the names that they could be.
         self.used_ranges: set[str] = set()
         self.names: set[str] = set()
+        # What any trace asked of its target.
+        self.asked: set[str] = set()
         self._explorers: list[tuple[Explorer, list[Trace]]] = []
 
     def add_example(self, example: Any) -> None:
         arguments = self._arguments(example)
         self._explore(arguments, self._box(arguments), True)
+        # Paddle and C callers, and tensors in any other layout, need the row-major variants.
+        plain = [dataclasses.replace(it, is_channels_last=False) if isinstance(it, Spec) else it for it in arguments]
+        if plain != arguments:
+            self._explore(plain, self._box(plain), True)
+
+    def use_device(self, device: Device) -> None:
+        """Later examples are traced for it. It has the same target."""
+        self.function = dataclasses.replace(self.function, device=device)
+        self._explorers.clear()
+
+    def guarded_figures(self) -> set[Expr]:
+        """The device's figures that decide which variant a call needs."""
+        conditions = (it for variant in self.variants for it in variant.trace.conditions if it.role in _SPLITTING)
+        return {it for it in variables(*(condition.expr for condition in conditions)) if it in DEVICE_FIGURES}
 
     def add_backward_of(self, forward: "Collector") -> None:
         """Covers the calls that the forward op's variants lead to."""
@@ -59,15 +79,15 @@ class Collector:
         return any(other.result_formulas() != trace.result_formulas() for other in alike)
 
     def _arguments(self, example: Any) -> list[Any]:
-        items = list(example) if isinstance(example, tuple | list) else [example]
-        keywords = items.pop() if items and isinstance(items[-1], Mapping) else {}
         arguments = []
-        for parameter, value in zip(self.op._parameters, self.op._bind(*items, **keywords), strict=True):
+        for parameter, value in zip(self.op._parameters, bind_example(self.op, example), strict=True):
             if parameter.kind != "tensor":
                 arguments.append(parameter.convert(value))
             elif hasattr(value, "shape") and hasattr(value, "dtype"):
                 shape = [-1 if size is None else operator.index(size) for size in value.shape]
-                arguments.append(Spec(shape, dtype_of(value.dtype), _strides(value) if parameter.strided else None))
+                strides = _strides(value) if parameter.strided else None
+                is_channels_last = parameter.channels_last and _is_channels_last(value)
+                arguments.append(Spec(shape, dtype_of(value.dtype), strides, is_channels_last=is_channels_last))
             elif value is None and parameter.optional:
                 arguments.append(None)
             else:
@@ -77,7 +97,7 @@ class Collector:
     def _box(self, arguments: list[Any]) -> Box:
         box, names = {}, [parameter.name for parameter in self.op._parameters]
         for variable in self.function.variables(arguments):
-            if variable.op not in VARIABLES or variable.op == "stride":
+            if variable.op not in ("size", "attribute", "item"):
                 continue
             spellings = [variable_name(variable, names)]
             self.names.add(spellings[0])
@@ -94,6 +114,7 @@ class Collector:
 
     def _explore(self, arguments: list[Any], box: Box, is_example: bool) -> None:
         explorer = Explorer(self.function, arguments, box)
+        explorer.asked = self.asked
         given = self.function.variables(arguments)
         known = {variable: value for variable, value in given.items() if variable.op != "size" or value >= 0}
         if is_example and known == given and arguments not in self.examples:
@@ -106,10 +127,10 @@ class Collector:
                 raise ValueError(self._too_many(explorer))
         if names := ", ".join(sorted(map(explorer.name, explorer.doubts))):
             problem = f"{self.op.name}: the search for variants may have missed some values of {names}"
-            warnings.warn(f"{problem}; add an example for any call that the bundle refuses", stacklevel=6)
+            warnings.warn(f"{problem}; add an example for any call that the bundle refuses", stacklevel=8)
         if crash := next(filter(explorer.is_named, explorer.crashes), None):
             where = ", ".join(f"{explorer.name(it)} = {crash.values[it]}" for it in explorer.named)
-            warnings.warn(f"{self.op.name} raises {crash.error!r} at {where}, so the bundle lacks that", stacklevel=6)
+            warnings.warn(f"{self.op.name} raises {crash.error!r} at {where}, so the bundle lacks that", stacklevel=8)
         self._explorers.append((explorer, traces))
         for trace in explorer.empty_variants(traces[0]):
             alike = [variant.trace for variant in self.variants if variant.trace.accepts == trace.accepts]
@@ -145,11 +166,12 @@ class Collector:
         arguments: list[Any] = []
         box: Box = {}
         for index, (source, place) in enumerate(forward._backward_sources):
+            keeps_format = self.op._parameters[index].channels_last
             if source != "argument" and place >= len(trace.results):
                 raise TypeError(f"{self.op.name} takes {source}{place}, but {forward.name} has no such result")
             if source == "argument":
                 value = explorer.arguments[place]
-                own = [it for it in trace.values if it.args[0] == place and it.op != "stride"]
+                own = [it for it in trace.values if it.op in _PASSED_ON and it.args[0] == place]
                 box |= {
                     make(it.op, index, *it.args[1:]): explorer.named[it]
                     for it in own
@@ -158,7 +180,7 @@ class Collector:
                 numbers = [-1 if it in explorer.open.keys() & free else trace.values[it] for it in own]
                 is_number = isinstance(value, int | float) and own
                 arguments.append(
-                    Spec(numbers, value.dtype)
+                    Spec(numbers, value.dtype, is_channels_last=keeps_format and value.is_channels_last)
                     if isinstance(value, Spec)
                     else numbers[0]
                     if is_number
@@ -174,11 +196,20 @@ class Collector:
                     elif any(it in free for it in variables(size)):
                         low, high = bounds(size, spans)
                         box[make("size", index, axis)] = max(low, 0), high
-                arguments.append(Spec(sizes, trace.buffers[result[0].number].dtype))
+                dtype = trace.buffers[result[0].number].dtype
+                arguments.append(Spec(sizes, dtype, is_channels_last=keeps_format and place in trace.channels_last))
         return arguments, box
 
 
 _SPLITTING = (Role.BRANCH, Role.CONSTEXPR)
+# What a backward op's argument has of the forward op's.
+_PASSED_ON = ("size", "attribute", "float_attribute", "item")
+
+
+def bind_example(op: Op, example: Any) -> tuple[Any, ...]:
+    items = list(example) if isinstance(example, tuple | list) else [example]
+    keywords = items.pop() if items and isinstance(items[-1], Mapping) else {}
+    return op._bind(*items, **keywords)
 
 
 def _launches(trace: Trace) -> bool:
@@ -190,6 +221,12 @@ def _strides(tensor: Any) -> list[int] | None:
     if hasattr(tensor, "__array_struct__"):
         return [stride // tensor.itemsize for stride in tensor.strides]
     return list(tensor.stride()) if type(tensor).__module__.startswith("torch") else None
+
+
+def _is_channels_last(tensor: Any) -> bool:
+    if not type(tensor).__module__.startswith("torch") or tensor.ndim < 3:
+        return False
+    return bool(tensor.movedim(1, -1).is_contiguous() and not tensor.is_contiguous())
 
 
 def check_ranges(ranges: Mapping[str, Iterable[int]]) -> dict[str, tuple[int, int]]:

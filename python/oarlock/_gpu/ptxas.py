@@ -19,6 +19,8 @@ from .. import CompileError
 
 # Triton's own variables. The second is for the targets that the first one's ptxas does not know.
 _VARIABLES = ("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH")
+# Triton 3.9 works around a fault of ptxas 13 with it, and ptxas 11 refuses it.
+_NEW_OPTIONS = ("--regAllocOptLevel=2",)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Ptxas:
     version: str
     banner: str
     architectures: frozenset[str]
+    # Those that Triton passes to any ptxas.
+    unknown_options: tuple[str, ...]
 
 
 # What Triton is to use for the compilation on this thread.
@@ -43,7 +47,8 @@ def _read(path: str) -> Ptxas:
     )
     if not (release := re.search(r"release (\d+\.\d+)", banner)):
         raise OSError("it names no release of CUDA")
-    return Ptxas(path, release[1], banner, frozenset(re.findall(r"'(sm_\w+)'", usage)))
+    unknown = [it for it in _NEW_OPTIONS if subprocess.run([path, it, "--version"], capture_output=True).returncode]
+    return Ptxas(path, release[1], banner, frozenset(re.findall(r"'(sm_\w+)'", usage)), tuple(unknown))
 
 
 def _candidates() -> Iterator[Ptxas]:

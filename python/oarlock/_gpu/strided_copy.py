@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .._trace.kernels import KernelSource
+from .._kernel import KernelSource
 
 NAME = "strided_copy"
 _AXES = 5

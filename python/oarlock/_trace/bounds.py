@@ -16,6 +16,7 @@ _CORNERED = {"add", "sub", "mul", "min", "max", "lt", "le", "next_power_of_2", "
 _CORNERED |= {"float_add", "float_sub", "float_mul", "float_lt", "float_le"}
 # Likewise, if no operand is negative.
 _CORNERED_IF_NATURAL = {"lshift", "rshift", "bit_length"}
+_RANGES = {"size": (0, INT64[1]), "misalignment": (0, 15), "processors": (1, 1 << 16), "shared_memory": (0, 1 << 24)}
 
 
 def is_empty(interval: Interval) -> bool:
@@ -29,7 +30,7 @@ def meet(a: Interval, b: Interval) -> Interval:
 def _everything(expr: Expr) -> Interval:
     if expr.kind is float:
         return -math.inf, math.inf
-    return (0, 1) if expr.kind is bool else (0, INT64[1]) if expr.op == "size" else INT64
+    return (0, 1) if expr.kind is bool else _RANGES.get(expr.op, INT64)
 
 
 def bounds(expr: Expr, known: Mapping[Expr, Interval], found: dict[Expr, Interval] | None = None) -> Interval:

@@ -29,7 +29,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ceil": math.ceil,
 }
 # Those of integers only. A float attribute is never searched over.
-VARIABLES = ("size", "stride", "attribute", "item")
+VARIABLES = ("size", "stride", "attribute", "item", "misalignment", "processors", "shared_memory")
 
 
 class Expr:
@@ -67,6 +67,9 @@ def _kind(op: str, args: tuple[Any, ...]) -> type:
     if is_logical or op.removeprefix("float_") in ("eq", "lt", "le", "not"):
         return bool
     return float if "float" in op else int
+
+
+PROCESSORS, SHARED_MEMORY = DEVICE_FIGURES = make("processors"), make("shared_memory")
 
 
 def constant(value: float) -> Expr:
@@ -134,5 +137,6 @@ def variables(*roots: Expr) -> Iterator[Expr]:
 
 
 def variable_name(variable: Expr, parameters: list[str]) -> str:
-    form = {"size": "{}.shape[{}]", "stride": "{}.stride({})", "item": "{}[{}]"}.get(variable.op, "{}")
+    forms = {"size": "{}.shape[{}]", "stride": "{}.stride({})", "item": "{}[{}]", "misalignment": "{}.data_ptr() % 16"}
+    form = forms.get(variable.op, "{}")
     return form.format(parameters[variable.args[0]], *variable.args[1:])

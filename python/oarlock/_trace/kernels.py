@@ -1,26 +1,21 @@
 """Turns a kernel's arguments into its types, its constexprs and the operands that a plan passes."""
 
-import dataclasses
-import functools
-import hashlib
 import numbers
 from typing import Any, NamedTuple
 
 import triton.language as tl
 from triton import knobs
-from triton.compiler import ASTSource
 from triton.runtime.jit import JITCallable, TensorWrapper
 
 from .. import TraceError
 from .._backend.options import Options
 from .._dtypes import DType, dtype_of
+from .._kernel import KernelSource, Path, like
+from .descriptors import Descriptor, is_descriptor, read_descriptor
 from .expr import INT64, Expr
 from .numbers import Number, as_float, expr_of, pin, plain, plain_text, split_text, truth, value_of
 from .state import Condition, Place, Role, current
 from .tensor import TracedTensor
-
-# A parameter's index, then an item's within each tuple.
-Path = tuple[int, ...]
 
 _INT32 = (-(2**31), 2**31 - 1)
 # Masks have 64 bits.
@@ -42,45 +37,7 @@ class Operand(NamedTuple):
     place: Place | None
     may_be_one: bool
     may_be_aligned: bool
-
-
-@dataclasses.dataclass(eq=False)
-class KernelSource:
-    """All that Triton's frontend needs."""
-
-    function: Any
-    signature: dict[str, Any]
-    constexprs: dict[Path, Any]
-    options: dict[str, Any]
-    # Of each operand.
-    paths: list[Path]
-    # By the mask of operands that are 1.
-    ttir: dict[int, str] = dataclasses.field(default_factory=dict)
-
-    @functools.cached_property
-    def id(self) -> str:
-        constexprs = [(path, _stable(value)) for path, value in self.constexprs.items()]
-        return digest(self.function.cache_key, self.signature, constexprs, sorted(self.options.items()))
-
-    def ast_source(self, ones: int, aligned: int) -> Any:
-        """Operands in the mask `ones` are compiled in as 1; those in `aligned` are multiples of 16."""
-        fixed = {path: 1 for bit, path in enumerate(self.paths) if ones >> bit & 1}
-        attrs = {path: [["tt.divisibility", 16]] for bit, path in enumerate(self.paths) if aligned >> bit & 1}
-
-        def retyped(path: Path, kind: Any) -> Any:
-            if isinstance(kind, tuple):
-                return _like(kind, [retyped((*path, index), item) for index, item in enumerate(kind)])
-            return "constexpr" if path in fixed else kind
-
-        signature = {name: retyped((index,), kind) for index, (name, kind) in enumerate(self.signature.items())}
-        return ASTSource(self.function, signature, self.constexprs | fixed, attrs)
-
-    def describe_constexprs(self) -> str:
-        names = list(self.signature)
-        shown = {
-            path[0]: value for path, value in self.constexprs.items() if self.function.params[path[0]].is_constexpr
-        }
-        return ", ".join(f"{names[index]}={getattr(value, '__name__', value)}" for index, value in shown.items())
+    descriptor: Descriptor | None = None
 
 
 class Config(NamedTuple):
@@ -103,21 +60,6 @@ class Launch(NamedTuple):
     origin: str
 
 
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
-
-
-def _stable(value: Any) -> object:
-    """Differs between values that compile differently."""
-    if isinstance(value, tuple):
-        return tuple(map(_stable, value))
-    return getattr(value, "cache_key", None) or repr(value)
-
-
-def _like(model: Any, items: list[Any]) -> Any:
-    return type(model)(*items) if hasattr(model, "_fields") else tuple(items)
-
-
 def constexpr(value: Any) -> Any:
     """Gives every number in it its value, under a guard."""
     if type(value) is Number:
@@ -134,7 +76,7 @@ def constexpr(value: Any) -> Any:
         raise TraceError("a tensor cannot be a tl.constexpr")
     if isinstance(value, tuple | list):
         items = list(map(constexpr, value))
-        return items if isinstance(value, list) else _like(value, items)
+        return items if isinstance(value, list) else like(value, items)
     return value
 
 
@@ -165,16 +107,21 @@ class _Binder:
             self.constexprs[path] = constexpr(value)
             return "constexpr"
         if isinstance(value, tuple):
-            return _like(value, [self.add(param, (*path, index), item) for index, item in enumerate(value)])
+            return like(value, [self.add(param, (*path, index), item) for index, item in enumerate(value)])
         if isinstance(value, numbers.Real):
             return self._number(param, path, plain(value))
-        tensor = value.base if isinstance(value, TensorWrapper) else value
+        tensor = tensor_in(value)
         if not isinstance(tensor, TracedTensor) or tensor.trace is not current():
             raise TraceError(f"argument {param.name} of {self.kernel} {_why_not(tensor)}")
+        offset = expr_of(tensor.offset * tensor.element_size())
+        if is_descriptor(value):
+            block = constexpr(list(value.block_shape))
+            kind, descriptor = read_descriptor(value, block)
+            self.operands.append(Operand(path, kind, offset, tensor.place, False, False, descriptor))
+            return kind
         kind = param.annotation_type or "*" + "k" * param.is_const + dtype_of(value.dtype).triton_name
         if not kind.startswith("*"):
             raise TypeError(f"argument {param.name} of {self.kernel} is a tensor, but is annotated {kind}")
-        offset = expr_of(tensor.offset * tensor.element_size())
         self.operands.append(Operand(path, kind, offset, tensor.place, False, self._may_align(param)))
         return kind
 
@@ -212,9 +159,12 @@ class _Binder:
         return kind
 
 
+def tensor_in(value: Any) -> Any:
+    """What a descriptor or a `triton.reinterpret` refers to, or else the value itself."""
+    return tensor_in(value.base) if isinstance(value, TensorWrapper) or is_descriptor(value) else value
+
+
 def _why_not(value: object) -> str:
-    if hasattr(value, "block_shape"):
-        return "is a host-side tensor descriptor; make it in the kernel, with tl.make_tensor_descriptor"
     if hasattr(value, "shape"):
         return "is a tensor from outside the op; make it a parameter, or allocate it with oarlock.empty or zeros"
     return f"is a {type(value).__name__}, which a plan cannot pass"

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from triton.runtime.autotuner import Autotuner, Heuristics
-from triton.runtime.jit import JITFunction, TensorWrapper
+from triton.runtime.jit import JITFunction
 
 from .. import TraceError
+from .._kernel import digest
 from . import kernels
 from .blame import user_line
+from .descriptors import snapshot
 from .numbers import expr_of, negate, pin, value_of
 from .state import Place, Role, current
 from .tensor import TracedTensor
@@ -23,7 +25,7 @@ class _Candidate(NamedTuple):
     function: Any
     named: dict[str, Any]
     options: dict[str, Any]
-    hooks: list[Callable[[], object]]
+    zeroed: list[Place]
 
 
 def record(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -37,20 +39,22 @@ def record(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     if written and _is_skipped(written):
         return
     key: list[Any] = []
-    candidates = list(_expand(kernel, args, kwargs, "", [], key))
-    grids = [_grid(grid, candidate.named) for candidate in candidates]
-    zeroed = [_zeroed_by(candidate.hooks) for candidate in candidates]
+    candidates, grids = [], []
+    # A grid may read what the config's `pre_hook` has just set.
+    for candidate in _expand(kernel, args, kwargs, "", [], key):
+        candidates.append(candidate)
+        grids.append(_grid(grid, candidate.named))
     is_empty = [functools.reduce(operator.or_, (size == 0 for size in sizes)) for sizes in grids]
-    if not any(zeroed) and _is_skipped(is_empty):
+    if not any(candidate.zeroed for candidate in candidates) and _is_skipped(is_empty):
         return
     configs = []
-    for candidate, sizes, places in zip(candidates, grids, zeroed, strict=True):
+    for candidate, sizes in zip(candidates, grids, strict=True):
         source, operands = kernels.bind(candidate.function, candidate.named, candidate.options)
         source = trace.kernels.setdefault(source.id, source)
-        configs.append(kernels.Config(candidate.label, source, tuple(map(expr_of, sizes)), operands, places))
+        configs.append(kernels.Config(candidate.label, source, tuple(map(expr_of, sizes)), operands, candidate.zeroed))
     # Tensors and floats say nothing that the runtime's own key does not.
     words = [kernels.constexpr(item) for item in key if isinstance(item, str)]
-    identity = kernels.digest([(config.label, config.kernel.id) for config in configs], words)
+    identity = digest([(config.label, config.kernel.id) for config in configs], words)
     numbers = [expr_of(item) for item in key if isinstance(item, int)]
     origin = user_line(traceback.walk_stack(None))
     trace.steps.append(kernels.Launch(candidates[0].function.__name__, identity, numbers, configs, origin))
@@ -60,7 +64,7 @@ def _tensors(values: tuple[Any, ...]) -> Iterator[TracedTensor]:
     for value in values:
         if isinstance(value, tuple):
             yield from _tensors(value)
-        elif isinstance(tensor := value.base if isinstance(value, TensorWrapper) else value, TracedTensor):
+        elif isinstance(tensor := kernels.tensor_in(value), TracedTensor):
             yield tensor
 
 
@@ -71,7 +75,7 @@ def _is_skipped(reasons: list[Any]) -> bool:
 
 
 def _expand(
-    kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any], label: str, hooks: list[Any], key: list[Any]
+    kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any], label: str, zeroed: list[Place], key: list[Any]
 ) -> Iterator[_Candidate]:
     """One candidate for each config. `key` gains the values that the best one depends on."""
     positional = dict(zip(getattr(kernel, "arg_names", ()), args, strict=False))
@@ -79,7 +83,7 @@ def _expand(
         kwargs = dict(kwargs)
         for name, heuristic in kernel.values.items():
             kwargs[name] = heuristic(positional | kwargs)
-        yield from _expand(kernel.fn, args, kwargs, label, hooks, key)
+        yield from _expand(kernel.fn, args, kwargs, label, zeroed, key)
     elif isinstance(kernel, Autotuner):
         named = positional | kwargs
         key += [named[name] for name in kernel.keys if name in named]
@@ -91,8 +95,8 @@ def _expand(
             if conflicts := kwargs.keys() & chosen.keys():
                 raise ValueError(f"{', '.join(sorted(conflicts))} cannot be both passed and tuned")
             text = ", ".join(f"{name}={kernels.constexpr(value)}" for name, value in chosen.items())
-            hook = [functools.partial(config.pre_hook, named | chosen)] if config.pre_hook else []
-            yield from _expand(kernel.fn, args, kwargs | chosen, f"{label} {text}".strip(), hooks + hook, key)
+            cleared = _zeroed_by([functools.partial(config.pre_hook, named | chosen)] if config.pre_hook else [])
+            yield from _expand(kernel.fn, args, kwargs | chosen, f"{label} {text}".strip(), zeroed + cleared, key)
     elif isinstance(kernel, JITFunction):
         options = {name: value for name, value in kwargs.items() if name not in kernel.arg_names}
         try:
@@ -100,8 +104,9 @@ def _expand(
         except TypeError as error:
             raise TypeError(f"{kernel.__name__}: {error}") from None
         bound.apply_defaults()
-        before_run = [functools.partial(hook, *args, **kwargs) for hook in kernel.pre_run_hooks]
-        yield _Candidate(label, kernel, dict(bound.arguments), options, hooks + before_run)
+        cleared = _zeroed_by([functools.partial(hook, *args, **kwargs) for hook in kernel.pre_run_hooks])
+        named = {name: snapshot(value) for name, value in bound.arguments.items()}
+        yield _Candidate(label, kernel, named, options, zeroed + cleared)
     else:
         raise TraceError(f"a {type(kernel).__name__} around a kernel cannot be traced")
 
@@ -122,6 +127,6 @@ def _zeroed_by(hooks: list[Callable[[], object]]) -> list[Place]:
         hook()
     places = [step for step in steps[start:] if isinstance(step, Place)]
     if len(places) != len(steps) - start:
-        raise TraceError("all that a pre_hook can do in an op is to zero_() whole tensors")
+        raise TraceError("all that a pre_hook can do in an op is to zero_() whole tensors and to change descriptors")
     del steps[start:]
     return places

@@ -149,6 +149,24 @@ def node(op: str, *operands: Any) -> Any:
     return Number(exprs.apply(op, *map(expr_of, operands)), value, trace) if trace else value
 
 
+def minimum(first: Any, *others: Any) -> Any:
+    """`min` of integers, with no guard on which it is."""
+    return _extreme("min", first, others)
+
+
+def maximum(first: Any, *others: Any) -> Any:
+    """`max` of integers, with no guard on which it is."""
+    return _extreme("max", first, others)
+
+
+def _extreme(op: str, result: Any, others: tuple[Any, ...]) -> Any:
+    if not all(isinstance(it, numbers.Integral) for it in (result, *others)):
+        raise TypeError(f"oarlock.{op}imum takes integers, not {(result, *others)}")
+    for other in others:
+        result = node(op, result, other)
+    return result
+
+
 def as_float(number: Any) -> Any:
     return number if isinstance(number, float) else node("to_float", number)
 

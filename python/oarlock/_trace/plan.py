@@ -21,13 +21,17 @@ class _Nodes:
             if operands := [self(operand) for operand in expr.operands]:
                 node = {"unary" if len(operands) == 1 else "binary": [expr.op, *operands]}
             else:
-                node = {expr.op.removeprefix("float_"): expr.args[0] if len(expr.args) == 1 else expr.args}
+                node = (
+                    {expr.op.removeprefix("float_"): expr.args[0] if len(expr.args) == 1 else expr.args}
+                    if expr.args
+                    else expr.op
+                )
             self._places[expr] = len(self.json)
             self.json.append(node)
         return self._places[expr]
 
 
-def plan_of(trace: Trace, results_vary: bool | None = None) -> dict[str, Any]:
+def plan_of(trace: Trace, targets: list[str], results_vary: bool | None = None) -> dict[str, Any]:
     nodes = _Nodes()
     _add_conditions(trace, nodes)
     steps = [
@@ -44,10 +48,15 @@ def plan_of(trace: Trace, results_vary: bool | None = None) -> dict[str, Any]:
         for step in trace.steps
     ]
     return {
+        "targets": targets,
         "accepts": trace.accepts,
-        "buffers": [{"dtype": buffer.dtype, "shape": list(map(nodes, buffer.shape))} for buffer in trace.buffers],
+        "buffers": [
+            {"dtype": buffer.dtype, "shape": list(map(nodes, buffer.shape)), "aligned": index in trace.aligned}
+            for index, buffer in enumerate(trace.buffers)
+        ],
         "steps": steps,
         "results": ["none" if result is None else _result(*result, nodes) for result in trace.results],
+        "channels_last": trace.channels_last,
         "results_vary": results_vary,
         "nodes": nodes.json,
     }
@@ -81,6 +90,9 @@ def _result(place: Place, shape: tuple[Expr, ...], nodes: _Nodes) -> object:
 
 
 def _operand(operand: Operand, nodes: _Nodes) -> object:
+    if operand.place and (it := operand.descriptor):
+        layout = {"shape": list(map(nodes, it.shape)), "strides": list(map(nodes, it.strides))}
+        return {"descriptor": it._asdict() | layout | {"place": _place(operand.place), "offset": nodes(operand.value)}}
     if operand.place:
         return {"pointer": [_place(operand.place), nodes(operand.value)]}
     return {"scalar": [_ELEMS.get(operand.type) or f"I{operand.type[1:]}", nodes(operand.value)]}

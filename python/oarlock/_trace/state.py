@@ -11,7 +11,8 @@ from .bounds import Interval, bounds, meet, restate
 from .expr import Expr
 
 if TYPE_CHECKING:
-    from .kernels import KernelSource, Launch
+    from .._kernel import KernelSource
+    from .kernels import Launch
 
 
 class Role(enum.Enum):
@@ -49,6 +50,9 @@ class Buffer(NamedTuple):
 @dataclasses.dataclass(eq=False)
 class Trace:
     name: str
+    target: str
+    # Which of the target's `kind` and `arch` the function asked for. The trace holds for targets that agree in those.
+    asked: set[str] = dataclasses.field(default_factory=set)
     # For each parameter, the JSON of what the trace is fixed to.
     accepts: list[object] = dataclasses.field(default_factory=list)
     # What each variable was in this run.
@@ -56,11 +60,15 @@ class Trace:
     conditions: list[Condition] = dataclasses.field(default_factory=list)
     known: dict[Expr, Interval] = dataclasses.field(default_factory=dict)
     buffers: list[Buffer] = dataclasses.field(default_factory=list)
-    # A place is one to zero.
+    # The buffers whose address the function asked for, and was told that it is a multiple of 16.
+    aligned: set[int] = dataclasses.field(default_factory=set)
+    # A step that is a place sets all of it to zero.
     steps: list["Place | Launch"] = dataclasses.field(default_factory=list)
     kernels: dict[str, "KernelSource"] = dataclasses.field(default_factory=dict)
     # `None`, an in-place argument, or a buffer, with the shape that it is returned in.
     results: list[tuple[Place, tuple[Expr, ...]] | None] = dataclasses.field(default_factory=list)
+    # The positions of the results that have axis 1 innermost.
+    channels_last: list[int] = dataclasses.field(default_factory=list)
     # Whether launches are left out, when only the results matter.
     skips_launches: bool = False
     # The numbers that were put into text.
@@ -68,10 +76,11 @@ class Trace:
     error: Exception | None = None
 
     def result_formulas(self) -> tuple[object, ...]:
-        return tuple(
+        formulas = (
             it and (it if it[0].kind == "argument" else (self.buffers[it[0].number].dtype, it[1]))
             for it in self.results
         )
+        return *formulas, *self.channels_last
 
     def assume(self, condition: Condition) -> None:
         expr, low, high = condition[:3]

@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TypeVar
 
 from .. import TraceError
 from .._dtypes import DType, dtype_of
+from .expr import make
 from .numbers import Number, expr_of, negate, node, plain, plain_text, split_text, truth, value_of
 from .state import Buffer, Condition, Place, Role, Trace, current
 
@@ -61,12 +62,37 @@ class _MissingAttribute(TraceError, AttributeError):
 
 
 class _Device:
-    """One plan serves every device."""
-
     def _refuse(self, *args: object) -> NoReturn:
-        raise _MissingAttribute("an op is traced once for all devices, so it cannot ask which it is on")
+        raise _MissingAttribute("a traced tensor has no framework's device; oarlock.device() says where the op runs")
 
     __eq__ = __getattr__ = __hash__ = __str__ = _refuse
+
+
+class _Address:
+    """All that a plan knows of an address is its alignment."""
+
+    def __init__(self, tensor: "TracedTensor") -> None:
+        self._tensor = tensor
+
+    def __mod__(self, divisor: int) -> Any:
+        if divisor not in (1, 2, 4, 8, 16):
+            self._refuse()
+        trace, place = self._tensor.trace, self._tensor.place
+        address = self._tensor.offset * self._tensor.element_size()
+        if place.kind == "buffer":
+            trace.aligned.add(place.number)
+        else:
+            address += Number(variable := make("misalignment", place.number), trace.values[variable], trace)
+        return address % divisor
+
+    def __and__(self, mask: int) -> Any:
+        return self % (mask + 1)
+
+    def _refuse(self, *args: object) -> NoReturn:
+        raise TraceError("a traced tensor's address is not known, but for `data_ptr() % 16`; pass the tensor itself")
+
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __hash__ = __bool__ = __int__ = __index__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __floordiv__ = __or__ = __ror__ = __str__ = __format__ = _refuse
 
 
 class _DType(DType):
@@ -91,6 +117,10 @@ class TracedTensor:
     # Whether it is all of its place, in order.
     is_whole: bool = True
     is_writable: bool = True
+    # If it is all of its place with its axes in another order, the `permute` that makes it whole.
+    order: tuple[int, ...] | None = None
+    # Whether it is an argument that came with axis 1 innermost, or was made like one.
+    is_channels_last: bool = False
 
     device = _Device()
 
@@ -136,16 +166,23 @@ class TracedTensor:
     def element_size(self) -> int:
         return self.dtype.itemsize
 
+    def data_ptr(self) -> Any:
+        return _Address(self)
+
     def is_contiguous(self) -> Any:
-        if self.is_row_major:
-            return True
+        if self.is_row_major or self.is_channels_last:
+            return self.is_row_major
         axes = zip(self.shape, self.steps, row_major(self.shape), strict=True)
         return functools.reduce(operator.and_, ((size == 1) | (step == wanted) for size, step, wanted in axes), True)
 
     def contiguous(self) -> "TracedTensor":
+        from .copy import copy
+
         if self.is_row_major:
             return self
-        return self._view(self.shape, row_major(self.shape), True, False) if self.is_contiguous() else self.clone()
+        if self.is_contiguous():
+            return self._view(self.shape, row_major(self.shape), True, False)
+        return copy(empty(self.shape, self.dtype), self)
 
     def clone(self) -> "TracedTensor":
         from .copy import copy
@@ -157,14 +194,14 @@ class TracedTensor:
 
         if not self.is_writable:
             raise TraceError("zero_() writes to an argument; name that in @oarlock.op(mutates=[...])")
-        if not self.is_whole:
+        if not (self.is_whole or self.order):
             return copy(self, None)
         current().steps.append(self.place)
         return self
 
     def _view(self, shape: Iterable[Any], strides: Iterable[Any], is_row_major: bool, is_whole: bool) -> "TracedTensor":
         layout = {"shape": Shape(shape), "steps": Shape(strides), "is_row_major": is_row_major, "is_whole": is_whole}
-        return dataclasses.replace(self, **layout)  # type: ignore[arg-type]
+        return dataclasses.replace(self, order=None, is_channels_last=False, **layout)  # type: ignore[arg-type]
 
     def reshape(self, *shape: Any) -> "TracedTensor":
         sizes, count = _sizes(shape), self.numel()
@@ -205,7 +242,11 @@ class TracedTensor:
             raise TraceError(f"{axes} is no order of {self.ndim} axes")
         if axes == sorted(axes):
             return self
-        return self._view((self.shape[axis] for axis in axes), (self.steps[axis] for axis in axes), False, False)
+        former = tuple(range(self.ndim)) if self.is_whole else self.order
+        is_whole = tuple(axes) == former
+        view = self._view((self.shape[axis] for axis in axes), (self.steps[axis] for axis in axes), is_whole, is_whole)
+        view.order = tuple(map(axes.index, former)) if former and not is_whole else None
+        return view
 
     def transpose(self, *axes: Any) -> "TracedTensor":
         """Swaps two axes as PyTorch does, or takes a list of all as Paddle does."""
@@ -263,7 +304,7 @@ class TracedTensor:
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         raise TraceError(_NO_DATA)
 
-    data_ptr = __array__ = __bool__ = __int__ = __float__ = __index__ = __setitem__ = __neg__ = __abs__ = _refuse
+    __array__ = __bool__ = __int__ = __float__ = __index__ = __setitem__ = __neg__ = __abs__ = _refuse
     __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = _refuse
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = __rmatmul__ = _refuse
     __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _refuse
@@ -302,6 +343,17 @@ def row_major(shape: Sequence[Any]) -> Shape:
     return Shape(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def channels_last_order(rank: int) -> tuple[int, ...]:
+    return 0, *range(2, rank), 1
+
+
+def as_channels_last(whole: TracedTensor) -> TracedTensor:
+    """Moves the last axis to position 1."""
+    view = whole.permute(0, whole.ndim - 1, *range(1, whole.ndim - 1))
+    view.is_channels_last = True
+    return view
+
+
 def require(condition: Any, message: str) -> None:
     """Makes each call of the op raise `ValueError` with `message` unless `condition` holds."""
     trace = current("oarlock.require")
@@ -328,12 +380,15 @@ def zeros(shape: Any, dtype: object) -> Any:
 
 
 def empty_like(x: Any, dtype: object = None) -> Any:
-    """`empty` with the shape of `x`, and its dtype unless another is given."""
+    """`empty` with the shape and format of `x`, and its dtype unless another is given."""
     current("oarlock.empty_like")
-    return empty(tuple(x.shape), x.dtype if dtype is None else dtype)
+    dtype = x.dtype if dtype is None else dtype
+    if type(x) is TracedTensor and x.is_channels_last:
+        return as_channels_last(empty([x.shape[axis] for axis in channels_last_order(x.ndim)], dtype))
+    return empty(tuple(x.shape), dtype)
 
 
 def zeros_like(x: Any, dtype: object = None) -> Any:
-    """`zeros` with the shape of `x`, and its dtype unless another is given."""
+    """`zeros` with the shape and format of `x`, and its dtype unless another is given."""
     current("oarlock.zeros_like")
     return empty_like(x, dtype).zero_()

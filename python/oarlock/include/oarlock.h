@@ -145,6 +145,30 @@ oarlock_status oarlock_infer(const oarlock_op *op, const oarlock_value *argument
 oarlock_status oarlock_call(const oarlock_op *op, const oarlock_value *arguments, size_t argument_count,
                             const DLTensor *outputs, size_t output_count, void *stream);
 
+/* Memory on the tensors' device, in the order of the call's stream, as a framework's caching allocator gives it. Any
+ * alignment will do, and NULL fails the call. `free` is called once the work that uses the memory has been queued, which on
+ * a GPU is before it has run; it may be NULL. Both are called on the caller's thread, before the call returns. */
+typedef struct {
+    void *(*allocate)(void *state, size_t bytes);
+    void (*free)(void *state, void *memory);
+    void *state;
+} oarlock_allocator;
+
+/* `oarlock_call`, whose temporaries come from `allocator`. With NULL they come from Oarlock's own pool, as there. */
+oarlock_status oarlock_call_with_allocator(const oarlock_op *op, const oarlock_value *arguments, size_t argument_count,
+                                           const DLTensor *outputs, size_t output_count, void *stream,
+                                           const oarlock_allocator *allocator);
+
+/* Sets `*bytes` to the size of a workspace for this very call, with outputs that are aligned to 16 bytes. It may be 0. */
+oarlock_status oarlock_workspace_size(const oarlock_op *op, const oarlock_value *arguments, size_t argument_count,
+                                      size_t *bytes);
+
+/* `oarlock_call`, whose temporaries lie in `workspace`: memory on the tensors' device that nothing else uses until the
+ * call's work has run. Only a call that tunes allocates anything more. */
+oarlock_status oarlock_call_with_workspace(const oarlock_op *op, const oarlock_value *arguments, size_t argument_count,
+                                           const DLTensor *outputs, size_t output_count, void *stream, void *workspace,
+                                           size_t bytes);
+
 /* Sets the threads of later calls, overriding OARLOCK_NUM_THREADS. */
 oarlock_status oarlock_set_num_threads(int32_t threads);
 

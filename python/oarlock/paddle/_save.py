@@ -104,9 +104,9 @@ def _export(
     keys: dict[str, str], ranges: Ranges, targets: Sequence[str], max_variants: int
 ) -> dict[str, _package.Packed]:
     """`keys` has the key of each attribute. Each op gets a bundle of its own, since two may have one name."""
-    from .. import _export
+    from .. import _export, _targets
 
-    _export.compile.expand_targets(targets)  # A wrong one is an error even if nothing is compiled.
+    _targets.expand(targets)  # A wrong one is an error even if nothing is compiled.
     sites: dict[str, list[_graph.Site]] = {key: [] for key in keys.values()}
     for attribute, key in keys.items():
         if attribute in _graph.sites:

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 from torch.autograd import forward_ad
+from torch.utils._device import DeviceContext
 
 from .._op import Op
 from . import _gradients, _library, _shapes
-from ._run import run
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 # `Function.apply` itself only adds what functorch needs, and takes as long as a call.
@@ -15,6 +15,8 @@ _record: Any = super(torch.autograd.Function, _gradients.Recorded).apply
 
 
 def call(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
+    if torch._C._is_torch_function_mode_enabled():
+        return _call_in_mode(op, arguments)
     is_trained = False
     for index in op._tensors:
         if (it := arguments[index]) is not None:
@@ -23,7 +25,6 @@ def call(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
             is_trained |= it.requires_grad
     if (
         torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
         or forward_ad._current_level >= 0
@@ -35,7 +36,19 @@ def call(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
     for index in op._mutated:
         if arguments[index] is not None:
             torch.autograd.graph.increment_version(arguments[index])
-    return run(op, arguments)
+    return op._native.call_torch(arguments)
+
+
+def _call_in_mode(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
+    """`torch.set_default_device` is a mode too, but one that a call with tensors has no use for."""
+    for depth in range(torch._C._len_torch_function_stack()):
+        if type(torch._C._get_function_stack_at(depth)) is not DeviceContext:
+            return dispatch(op, arguments)
+    for index in op._tensors:
+        if (it := arguments[index]) is not None and type(it) not in _PLAIN:
+            return dispatch(op, arguments)
+    with torch._C.DisableTorchFunction():
+        return call(op, arguments)
 
 
 def dispatch(op: Op, arguments: tuple[Any, ...]) -> list[Any]:

@@ -6,13 +6,15 @@ import torch
 
 from .._op import Op
 from . import _shapes
-from ._run import run
 
 
 # `torch.compile` traces backward passes that may never run, so the error must wait for real tensors.
 @torch.library.custom_op("oarlock::missing_gradient", mutates_args=())
 def _missing(grad: torch.Tensor, problem: str, unless_zero: bool) -> torch.Tensor:
-    if not unless_zero or grad.any():
+    if unless_zero and grad.is_cuda:
+        # Reading the answer would wait for the device, which a graph that is being captured cannot do.
+        torch._assert_async(~grad.any(), problem)
+    elif not unless_zero or grad.any():
         raise RuntimeError(problem)
     return grad.new_zeros(())
 
@@ -26,7 +28,7 @@ class Recorded(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Any, ...]:
         ctx.op = op = arguments[-1]
-        results = run(op, arguments[:-1])
+        results = op._native.call_torch(arguments[:-1])
         _keep(op, ctx, arguments, results)
         return tuple(results)
 

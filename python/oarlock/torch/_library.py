@@ -8,7 +8,6 @@ import torch
 
 from .._op import Op
 from . import _gradients, _identity, _shapes
-from ._run import run
 
 _SCHEMA_TYPES = {
     "tensor": "Tensor",
@@ -45,7 +44,7 @@ def _register(op: Op, count: int) -> Any:
         return tensors[0] if count == 1 else tuple(tensors) or None
 
     def real(*arguments: Any) -> Any:
-        results = run(op, arguments)
+        results = op._native.call_torch(arguments)
         return packed([it for it in results if it is not None and not any(it is arguments[at] for at in op._mutated)])
 
     name = _unique_name(op, count)

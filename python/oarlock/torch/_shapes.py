@@ -32,7 +32,8 @@ def hints(arguments: Sequence[Any]) -> tuple[Any, ...]:
 def _hint(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         strides, dtype = list(map(_size, value.stride())), value.dtype
-        return Spec(list(map(_size, value.shape)), dtype, None if -1 in strides else strides)  # type: ignore[arg-type]
+        device = ("hip" if torch.version.hip else "cuda", value.device.index or 0) if value.is_cuda else ("cpu", 0)
+        return Spec(list(map(_size, value.shape)), dtype, None if -1 in strides else strides, op_device=device)  # type: ignore[arg-type]
     if isinstance(value, SYMBOLS):
         return value.node.hint if value.node.has_hint() else int(value)
     return hints(value) if isinstance(value, tuple | list) else value
@@ -44,6 +45,10 @@ def _size(number: Any) -> int:
 
 def new_results(op: Op, arguments: Sequence[Any]) -> list[torch.Tensor]:
     """Guards become PyTorch's only if variants differ in their results; the runtime picks kernels at each call."""
+    like, *others = (arguments[index] for index in op._tensors if arguments[index] is not None)
+    if stray := [it for it in others if it.device != like.device]:
+        name = next(op._parameters[index].name for index in op._tensors if arguments[index] is stray[0])
+        raise ValueError(f"{op.name}: {name} is on {stray[0].device}, but the first tensor on {like.device}")
     plan = json.loads(op._native.plan(hints(arguments)))
 
     @functools.cache
@@ -56,6 +61,8 @@ def new_results(op: Op, arguments: Sequence[Any]) -> list[torch.Tensor]:
             return (argument.shape if kind == "size" else argument.stride() if kind == "stride" else argument)[
                 fields[1]
             ]
+        if kind == "misalignment":
+            return 0
         return arguments[fields] if kind == "attribute" else from_float_bits(fields) if kind == "float" else fields
 
     # Asking for a symbol's truth is what adds a guard.
@@ -66,9 +73,14 @@ def new_results(op: Op, arguments: Sequence[Any]) -> list[torch.Tensor]:
         else:
             bool(guard["low"] == INT64[0] or number >= guard["low"])
             bool(guard["high"] == INT64[1] or number <= guard["high"])
-    like = next(arguments[index] for index in op._tensors if arguments[index] is not None)
-    buffers = [result["buffer"] for result in plan["results"] if isinstance(result, dict) and "buffer" in result]
-    dtypes = [getattr(torch, plan["buffers"][buffer]["dtype"]) for buffer, _ in buffers]
-    return [
-        like.new_empty(list(map(value, shape)), dtype=dtype) for (_, shape), dtype in zip(buffers, dtypes, strict=True)
-    ]
+    results = []
+    for position, result in enumerate(plan["results"]):
+        if isinstance(result, dict) and "buffer" in result:
+            buffer, sizes = result["buffer"]
+            shape, dtype = list(map(value, sizes)), getattr(torch, plan["buffers"][buffer]["dtype"])
+            if position in plan["channels_last"]:
+                strides = like.new_empty([shape[0], *shape[2:], shape[1]]).movedim(-1, 1).stride()
+                results.append(like.new_empty_strided(shape, strides, dtype=dtype))
+            else:
+                results.append(like.new_empty(shape, dtype=dtype))
+    return results

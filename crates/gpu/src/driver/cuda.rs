@@ -40,6 +40,7 @@ impl Driver for Cuda {
         Ok(Properties {
             name: text_in(&name),
             target: Target::Cuda(major * 10 + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?),
+            processors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             shared_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
             has_pools: attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) == Ok(1),
             context: out(|context| unsafe { cuDevicePrimaryCtxRetain(context, device) })?,

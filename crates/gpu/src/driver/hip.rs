@@ -39,14 +39,15 @@ impl Driver for Hip {
             )));
         }
         let device = out(|properties| unsafe { hipGetDevicePropertiesR0600(properties, index) })?;
-        let pools = out(|value| unsafe { hipDeviceGetAttribute(value, hipDeviceAttributeMemoryPoolsSupported, index) });
+        let attribute = |which| out(|value| unsafe { hipDeviceGetAttribute(value, which, index) });
         // Features follow, as in `gfx90a:sramecc+:xnack-`. Triton's code suits any setting of them.
         let architecture = text_in(&device.gcnArchName).split(':').next().unwrap_or_default().into();
         Ok(Properties {
             name: text_in(&device.name),
             target: Target::Hip(architecture),
+            processors: attribute(hipDeviceAttributeMultiprocessorCount)? as u32,
             shared_bytes: device.sharedMemPerBlock as u32,
-            has_pools: pools == Ok(1),
+            has_pools: attribute(hipDeviceAttributeMemoryPoolsSupported) == Ok(1),
             context: Handle(index as usize),
         })
     }

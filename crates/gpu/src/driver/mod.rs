@@ -18,6 +18,7 @@ pub fn of(vendor: Vendor) -> &'static dyn Driver {
 pub struct Properties {
     pub name: String,
     pub target: Target,
+    pub processors: u32,
     /// The most that one block may use.
     pub shared_bytes: u32,
     pub has_pools: bool,

@@ -181,6 +181,6 @@ pub fn compile(vendor: Vendor, fallback: Target, api: Compiler) -> Result<String
     }
     let what = format!("a kernel that it compiled for {target}");
     expect(vendor, &what, &[1.0, 2.0, 3.0, 4.0], [2.0, 4.0, 6.0, 8.0], |queue, x, y| unsafe {
-        queue.launch(&Kernel::load(queue, &image, build)?, [1, 1, 1], &[x as u64, y as u64])
+        queue.launch(&Kernel::load(queue, &image, None, build)?, [1, 1, 1], &[x as u64, y as u64], 0)
     })
 }

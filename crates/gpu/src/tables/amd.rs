@@ -23,6 +23,7 @@ library! {
     use "hip/hip_runtime_api.h";
     const hipErrorNoDevice = 100;
     const hipErrorInvalidDevice = 101;
+    const hipDeviceAttributeMultiprocessorCount = 63;
     const hipDeviceAttributeMemoryPoolsSupported = 88;
     const HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 0;
     const hipMemAllocationTypePinned = 1;

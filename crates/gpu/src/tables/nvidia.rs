@@ -20,6 +20,7 @@ library! {
     use "cuda.h";
     const CUDA_ERROR_STUB_LIBRARY = 34;
     const CUDA_ERROR_NO_DEVICE = 100;
+    const CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16;
     const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75;
     const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76;
     const CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97;
@@ -38,6 +39,11 @@ library! {
     const CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4;
     const CU_STREAM_CAPTURE_STATUS_NONE = 0;
     const CU_STREAM_CAPTURE_MODE_RELAXED = 2;
+    const CU_TENSOR_MAP_INTERLEAVE_NONE = 0;
+    const CU_TENSOR_MAP_L2_PROMOTION_L2_128B = 2;
+    const CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0;
+    const CU_TENSOR_MAP_FLOAT_OOB_FILL_NAN_REQUEST_ZERO_FMA = 1;
+    const CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 = 11;
     struct CUmemLocation { r#type: c_int, id: c_int }
     struct CUmemPoolProps { allocType: c_int, handleTypes: c_int, location: CUmemLocation, _rest: [u64; 9] }
     struct CUlaunchAttribute { id: c_int, _align: [u64; 0], value: [c_int; 16] }
@@ -67,6 +73,10 @@ library! {
     ) -> Status;
     fn cuLaunchKernelEx(
         config: *const CUlaunchConfig, function: Handle, parameters: *mut *mut c_void, extra: *mut *mut c_void,
+    ) -> Status;
+    fn cuTensorMapEncodeTiled(
+        map: *mut c_void, element: c_int, rank: c_uint, address: *mut c_void, shape: *const u64, strides: *const u64,
+        block: *const c_uint, steps: *const c_uint, interleave: c_int, swizzle: c_int, promotion: c_int, fill: c_int,
     ) -> Status;
     fn cuMemPoolCreate(pool: *mut Handle, properties: *const CUmemPoolProps) -> Status;
     fn cuMemPoolSetAttribute(pool: Handle, attribute: c_int, value: *mut c_void) -> Status;

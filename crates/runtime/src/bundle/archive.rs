@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 const MAGIC: &str = "oarlock-bundle ";
 const DIGEST_DIGITS: usize = 64;
 
@@ -31,24 +31,24 @@ pub fn pack(files: &Files) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Returns the files and the checksum. An error continues "the file ...".
-pub fn unpack(bytes: &[u8]) -> Result<(Files, String), String> {
+/// Returns the files, the format and the checksum. An error continues "the file ...".
+pub fn unpack(bytes: &[u8]) -> Result<(Files, u32, String), String> {
     let (sealed, checksum) = bytes.split_at(bytes.len().saturating_sub(DIGEST_DIGITS));
     let tail = String::from_utf8_lossy(&sealed[sealed.len().saturating_sub(MAGIC.len() + 11)..]);
-    match tail.rsplit_once(MAGIC).and_then(|(_, format)| format.strip_suffix(' ')?.parse::<u32>().ok()) {
+    let format = match tail.rsplit_once(MAGIC).and_then(|(_, format)| format.strip_suffix(' ')?.parse::<u32>().ok()) {
         None if has_our_first_file(bytes) => return Err("is truncated, or damaged at its end".into()),
         None if bytes.is_empty() => return Err("is empty".into()),
         None => return Err("is not an Oarlock bundle".into()),
         Some(format) if format > FORMAT => {
             return Err(format!("has format {format}, but this Oarlock reads up to {FORMAT}; upgrade it"));
         }
-        Some(_) => {}
-    }
+        Some(format) => format,
+    };
     let actual = digest(sealed);
     if actual.as_bytes() != checksum {
         return Err("was altered or damaged: its checksum does not match".into());
     }
-    Ok((read_files(bytes).map_err(|error| format!("is malformed: {error}"))?, actual))
+    Ok((read_files(bytes).map_err(|error| format!("is malformed: {error}"))?, format, actual))
 }
 
 fn has_our_first_file(bytes: &[u8]) -> bool {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::op::TracedTargets;
 use crate::plan::{Constant, Plan, Signature};
 use crate::{Assumptions, DType};
 
@@ -24,6 +25,9 @@ pub struct StoredOp {
     /// Whether it is here only as another op's backward op.
     pub is_backward: bool,
     pub backward: Option<String>,
+    /// Format 1 has none: its plans hold for every target.
+    #[serde(default)]
+    pub targets: TracedTargets,
     pub variants: Vec<Plan>,
     /// Calls to tune ahead on.
     pub examples: Vec<Vec<Example>>,
@@ -48,6 +52,9 @@ pub struct StoredBuild {
     pub assumes: Assumptions,
     /// Its file in the archive.
     pub object: String,
+    /// The file of its PTX, which later GPUs run.
+    #[serde(default)]
+    pub ptx: Option<String>,
     /// Each kind of device has its own form.
     pub info: serde_json::Value,
 }

@@ -13,8 +13,8 @@ use serde_json::json;
 use archive::Files;
 use manifest::{Example, Manifest, StoredOp};
 
-use crate::device::{self, Allocation, Device};
-use crate::plan::describe_guards;
+use crate::device::{self, Allocation, Description, Device};
+use crate::plan::{Context, describe_guards};
 use crate::{Assumptions, Build, DType, DeviceId, Error, Op, Output, Source, Tensor, Value, files};
 
 const MANIFEST: &str = "manifest.json";
@@ -28,6 +28,7 @@ pub struct Bundle {
 struct Contents {
     manifest: Manifest,
     files: Files,
+    format: u32,
     checksum: String,
 }
 
@@ -54,7 +55,7 @@ impl Bundle {
     }
 
     fn read(bytes: &[u8], name: &str, tuning: Option<PathBuf>) -> Result<Bundle, Error> {
-        let (mut files, checksum) =
+        let (mut files, format, checksum) =
             archive::unpack(bytes).map_err(|problem| Error::Bundle(format!("{name} {problem}")))?;
         let malformed = |problem: String| Error::Bundle(format!("{name} is malformed: {problem}"));
         let manifest = files.remove(MANIFEST).ok_or_else(|| malformed(format!("it has no {MANIFEST}")))?;
@@ -62,10 +63,10 @@ impl Bundle {
         if manifest.abi > oarlock_abi::VERSION {
             return Err(Error::Bundle(format!("{name} has code for a later version of Oarlock; upgrade it")));
         }
-        let contents = Arc::new(Contents { manifest, files, checksum });
+        let contents = Arc::new(Contents { manifest, files, format, checksum });
         contents.check_references().map_err(malformed)?;
         let load = |stored: &StoredOp| {
-            let op = Op::new(stored.signature.clone(), contents.clone(), tuning.clone())?;
+            let op = Op::new(stored.signature.clone(), contents.clone(), stored.targets.clone(), tuning.clone())?;
             stored.variants.iter().try_for_each(|plan| op.add(plan.clone()).map(drop)).map_err(malformed)?;
             Ok(op)
         };
@@ -99,21 +100,21 @@ impl Bundle {
     /// JSON, for people and for the Python package.
     #[doc(hidden)]
     pub fn describe(&self) -> String {
-        let Contents { manifest, checksum, .. } = &*self.contents;
+        let Contents { manifest, format, checksum, .. } = &*self.contents;
         let ops = manifest.ops.iter().map(|op| {
             let variants = op.variants.iter().map(|plan| {
                 let launches = plan.launches().map(|launch| (&launch.name, launch.configs.len()));
                 let accepts: Vec<String> = plan.accepts.iter().map(ToString::to_string).collect();
                 let guards = describe_guards(plan, &op.signature);
-                json!({"accepts": accepts, "guards": guards, "launches": launches.collect::<Vec<_>>()})
+                let launches: Vec<_> = launches.collect();
+                json!({"targets": plan.targets, "accepts": accepts, "guards": guards, "launches": launches})
             });
             let variants: Vec<_> = variants.collect();
             json!({"signature": op.signature, "backward": op.backward, "variants": variants, "examples": op.examples.len()})
         });
         let ops: Vec<_> = ops.collect();
         let (made_by, kernels) = (&manifest.made_by, &manifest.kernels);
-        json!({"format": archive::FORMAT, "checksum": checksum, "made_by": made_by, "ops": ops, "kernels": kernels})
-            .to_string()
+        json!({"format": format, "checksum": checksum, "made_by": made_by, "ops": ops, "kernels": kernels}).to_string()
     }
 
     /// Calls each op on zeros in the shapes of its examples, which tunes it for them.
@@ -168,8 +169,8 @@ impl Contents {
         let plans = ops.iter().flat_map(|op| &op.variants);
         let mut used =
             plans.flat_map(|plan| plan.launches()).flat_map(|launch| &launch.configs).map(|config| &config.kernel);
-        let mut objects =
-            kernels.values().flat_map(|kernel| kernel.targets.values()).flatten().map(|build| &build.object);
+        let builds = kernels.values().flat_map(|kernel| kernel.targets.values()).flatten();
+        let mut objects = builds.flat_map(|build| build.ptx.iter().chain([&build.object]));
         let mut backward = ops.iter().filter_map(|op| op.backward.as_ref());
         let missing = used
             .find(|&id| !kernels.contains_key(id))
@@ -180,12 +181,12 @@ impl Contents {
 }
 
 impl Source for Contents {
-    fn trace(&self, _: &[Value]) -> Result<Option<String>, Error> {
+    fn trace(&self, _: &[Value], _: &Context) -> Result<Option<String>, Error> {
         Ok(None)
     }
 
-    fn build(&self, kernel: &str, device: &dyn Device, facts: Assumptions, _: Watch) -> Result<Build, Error> {
-        let runnable = device.targets()?;
+    fn build(&self, kernel: &str, device: &Description, facts: Assumptions, _: Watch) -> Result<Build, Error> {
+        let runnable = &device.targets;
         // Only the kernel for strided copies can be missing.
         let Some(kernel) = self.manifest.kernels.get(kernel) else {
             let wanted = runnable.join(", ");
@@ -193,13 +194,15 @@ impl Source for Contents {
                 "the bundle has no GPU code; export it with one of {wanted} in `targets`"
             )));
         };
-        let Some(builds) = runnable.iter().find_map(|target| kernel.targets.get(target)) else {
+        let native = runnable.iter().filter_map(|target| kernel.targets.get(target));
+        let earlier = device.ptx_targets.iter().filter_map(|target| kernel.targets.get(target));
+        let Some(builds) = native.chain(earlier.filter(|builds| builds.iter().all(|it| it.ptx.is_some()))).next()
+        else {
             let present: BTreeSet<&str> = kernel.targets.keys().map(String::as_str).collect();
             return Err(Error::NotCovered(format!(
-                "the bundle has {} for {}, but {} runs {}; export it with one of those in `targets`",
+                "the bundle has {} for {}, but the device runs {}; export it with one of those in `targets`",
                 kernel.name,
                 Vec::from_iter(present).join(", "),
-                device.id(),
                 runnable.join(", ")
             )));
         };
@@ -208,6 +211,7 @@ impl Source for Contents {
                 assumes: build.assumes,
                 object: self.files[&build.object].clone(),
                 info: build.info.to_string(),
+                ptx: build.ptx.as_ref().map(|name| self.files[name].clone()),
             }),
             None => Err(Error::NotCovered(format!("the bundle has no build of {} for these arguments", kernel.name))),
         }
@@ -215,6 +219,13 @@ impl Source for Contents {
 
     /// Checking needs builds that only the compiler can make.
     fn watch(&self) -> Result<Watch, Error> {
-        Ok(Watch::Nothing)
+        match crate::requested_checks()? {
+            Watch::Nothing => Ok(Watch::Nothing),
+            _ => Err(Error::Setting(
+                "OARLOCK_CHECK is set, but a bundle has no checked code; call the op that it was exported from, or unset \
+                 the variable"
+                    .into(),
+            )),
+        }
     }
 }

@@ -6,33 +6,16 @@ use std::{fs, ptr};
 
 use oarlock_abi::{KernelInfo, Level};
 
-use super::{Device, Program};
-use crate::{DeviceId, Error, Kernel, Launch, Tensor, host, num_threads};
+use super::{Allocator, Device, Program};
+use crate::{Build, DeviceId, Error, Kernel, Launch, Tensor, host, num_threads};
 
-const ALIGN: usize = 64;
+const ALIGN: usize = 16;
 
 pub struct Cpu {
     pub level: Level,
 }
 
-impl Device for Cpu {
-    fn id(&self) -> DeviceId {
-        DeviceId::Cpu
-    }
-
-    fn targets(&self) -> Result<Vec<String>, Error> {
-        Ok(host::levels_up_to(self.level).iter().rev().map(|level| format!("cpu:{level}")).collect())
-    }
-
-    fn uses_alignment(&self) -> bool {
-        false
-    }
-
-    fn load(&self, object: &[u8], info: &str) -> Result<Box<dyn Program>, Error> {
-        let info = serde_json::from_str(info).map_err(|error| Error::Object(error.to_string()))?;
-        Ok(Box::new(Kernel::load(object, info)?))
-    }
-
+impl Allocator for Cpu {
     fn allocate(&self, bytes: u64) -> Result<u64, Error> {
         // SAFETY: the size is not 0.
         let memory = Layout::from_size_align(bytes as usize, ALIGN).map(|layout| unsafe { alloc::alloc(layout) });
@@ -43,6 +26,17 @@ impl Device for Cpu {
     unsafe fn free(&self, address: u64, bytes: u64) {
         // SAFETY: `allocate` made the same layout.
         unsafe { alloc::dealloc(address as *mut u8, Layout::from_size_align_unchecked(bytes as usize, ALIGN)) }
+    }
+}
+
+impl Device for Cpu {
+    fn id(&self) -> DeviceId {
+        DeviceId::Cpu
+    }
+
+    fn load(&self, build: &Build) -> Result<Box<dyn Program>, Error> {
+        let info = serde_json::from_str(&build.info).map_err(|error| Error::Object(error.to_string()))?;
+        Ok(Box::new(Kernel::load(&build.object, info)?))
     }
 
     unsafe fn zero(&self, address: u64, bytes: u64) -> Result<(), Error> {
@@ -97,7 +91,7 @@ impl Program for Kernel {
         Some(&self.info)
     }
 
-    unsafe fn launch(&self, launch: &Launch, _stream: u64) -> Result<(), Error> {
+    unsafe fn launch(&self, launch: &Launch, _stream: u64, _scratch: u64) -> Result<(), Error> {
         // SAFETY: the contracts are the same.
         unsafe { Kernel::launch(self, launch) }
     }

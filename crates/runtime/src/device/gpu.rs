@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use oarlock_abi::KernelInfo;
-use oarlock_gpu::{Handle, Kernel, Queue, Vendor};
+use oarlock_gpu::{Handle, Kernel, Queue};
 use oarlock_trace::{Details, Kind};
 
-use super::{Device, Program};
-use crate::{DeviceId, Error, Launch, Tensor};
+use super::{Allocator, Device, Program};
+use crate::{Build, DeviceId, Error, Launch, Tensor};
 
 impl From<oarlock_gpu::Error> for Error {
     fn from(error: oarlock_gpu::Error) -> Error {
@@ -27,31 +27,13 @@ pub struct Gpu {
 
 impl Gpu {
     /// The device is this thread's current one until the result is dropped.
-    pub fn new(id: DeviceId, vendor: Vendor, index: u32, stream: u64) -> Result<Gpu, Error> {
-        let gpu = oarlock_gpu::Gpu::get(vendor, index as i32)?;
+    pub fn new(id: DeviceId, gpu: &'static oarlock_gpu::Gpu, stream: u64) -> Result<Gpu, Error> {
         // SAFETY: whoever runs a call vouches for its stream.
         Ok(Gpu { id, queue: unsafe { Queue::new(gpu, Handle(stream as usize)) }? })
     }
 }
 
-impl Device for Gpu {
-    fn id(&self) -> DeviceId {
-        self.id
-    }
-
-    fn targets(&self) -> Result<Vec<String>, Error> {
-        Ok(self.queue.gpu.target.runs().iter().map(ToString::to_string).collect())
-    }
-
-    fn uses_alignment(&self) -> bool {
-        true
-    }
-
-    fn load(&self, object: &[u8], info: &str) -> Result<Box<dyn Program>, Error> {
-        let build = serde_json::from_str(info).map_err(|error| Error::Object(error.to_string()))?;
-        Ok(Box::new(Kernel::load(&self.queue, object, build)?))
-    }
-
+impl Allocator for Gpu {
     fn allocate(&self, bytes: u64) -> Result<u64, Error> {
         let refused = |error| Error::System(format!("cannot allocate {bytes} bytes on {}: {error}", self.id));
         self.queue.allocate(bytes as usize).map_err(refused)
@@ -60,6 +42,17 @@ impl Device for Gpu {
     unsafe fn free(&self, address: u64, _: u64) {
         // SAFETY: the contracts are the same. It fails only on a broken context, which the next call reports.
         _ = unsafe { self.queue.free(address) };
+    }
+}
+
+impl Device for Gpu {
+    fn id(&self) -> DeviceId {
+        self.id
+    }
+
+    fn load(&self, build: &Build) -> Result<Box<dyn Program>, Error> {
+        let info = serde_json::from_str(&build.info).map_err(|error| Error::Object(error.to_string()))?;
+        Ok(Box::new(Kernel::load(&self.queue, &build.object, build.ptx.as_deref(), info)?))
     }
 
     unsafe fn zero(&self, address: u64, bytes: u64) -> Result<(), Error> {
@@ -101,11 +94,17 @@ impl Program for Kernel {
         Ok(Kernel::check_grid(self, grid)?)
     }
 
-    unsafe fn launch(&self, launch: &Launch, stream: u64) -> Result<(), Error> {
+    fn scratch_bytes(&self, grid: [u32; 3]) -> u64 {
+        Kernel::scratch_bytes(self, grid)
+    }
+
+    unsafe fn launch(&self, launch: &Launch, stream: u64, scratch: u64) -> Result<(), Error> {
         // A launch only queues, so its time says nothing about bytes or flops.
         let details = || Details { grid: launch.grid, config: launch.config, ..Details::default() };
         let _range = oarlock_trace::span(Kind::Kernel, &self.build.name, details);
         // SAFETY: the contracts are the same.
-        Ok(unsafe { Queue::new(self.gpu, Handle(stream as usize))?.launch(self, launch.grid, launch.arguments) }?)
+        Ok(unsafe {
+            Queue::new(self.gpu, Handle(stream as usize))?.launch(self, launch.grid, launch.arguments, scratch)
+        }?)
     }
 }

@@ -2,33 +2,56 @@
 
 mod cpu;
 mod gpu;
+mod memory;
 
 use std::time::Duration;
 
 use oarlock_abi::{KernelInfo, Level};
-use oarlock_gpu::Vendor;
+use oarlock_gpu::{Gpu, Vendor};
 
-use crate::{DeviceId, Error, Launch, Tensor};
+pub(crate) use memory::{ALIGNMENT, Allocation, Workspace};
+pub use memory::{Allocator, Temporaries};
+
+use crate::{Build, DeviceId, Error, Launch, Tensor, host};
+
+/// What a plan may know of a device.
+pub struct Description {
+    /// The targets whose code it runs, best first. An op is traced and compiled for the first.
+    pub targets: Vec<String>,
+    /// The targets of earlier GPUs whose PTX its driver compiles, best first.
+    pub ptx_targets: Vec<String>,
+    /// `None` for the CPU, whose threads can be set at any time.
+    pub processors: Option<u32>,
+    /// The most that one program may use.
+    pub shared_bytes: u32,
+}
+
+/// The CPU has no such memory. This is what its Triton driver reports, so that no config is pruned.
+const CPU_SHARED_BYTES: u32 = 1 << 20;
+
+impl Description {
+    /// `level` is the highest to use on the CPU.
+    pub(crate) fn of(id: DeviceId, level: Level) -> Result<Description, Error> {
+        let Some(gpu) = gpu_of(id)? else {
+            let targets = host::levels_up_to(level).iter().rev().map(|level| format!("cpu:{level}")).collect();
+            return Ok(Description { targets, ptx_targets: vec![], processors: None, shared_bytes: CPU_SHARED_BYTES });
+        };
+        Ok(Description {
+            targets: gpu.target.runs().iter().map(ToString::to_string).collect(),
+            ptx_targets: gpu.target.compiles_ptx_of().iter().map(ToString::to_string).collect(),
+            processors: Some(gpu.processors),
+            shared_bytes: gpu.shared_bytes,
+        })
+    }
+}
 
 /// One device and one of its streams, for the length of a call. Work happens in the order that it is asked for.
-pub trait Device {
+///
+/// As an allocator it is the last resort, for callers that lend no memory.
+pub trait Device: Allocator {
     fn id(&self) -> DeviceId;
 
-    /// The targets whose code it runs, best first. A kernel is compiled for the first.
-    fn targets(&self) -> Result<Vec<String>, Error>;
-
-    /// Whether code for it gains from knowing that addresses and integers are multiples of 16.
-    fn uses_alignment(&self) -> bool;
-
-    /// `info` is the JSON that came with the object.
-    fn load(&self, object: &[u8], info: &str) -> Result<Box<dyn Program>, Error>;
-
-    /// The memory is aligned to at least 64 bytes; `bytes` is not 0.
-    fn allocate(&self, bytes: u64) -> Result<u64, Error>;
-
-    /// # Safety
-    /// The memory must have come from `allocate`, with this size, and no later work may use it.
-    unsafe fn free(&self, address: u64, bytes: u64);
+    fn load(&self, build: &Build) -> Result<Box<dyn Program>, Error>;
 
     /// # Safety
     /// The bytes must be writable.
@@ -60,9 +83,14 @@ pub trait Program: Send + Sync {
         Ok(())
     }
 
+    /// The device memory that a launch needs for itself.
+    fn scratch_bytes(&self, _grid: [u32; 3]) -> u64 {
+        0
+    }
+
     /// # Safety
-    /// As for [`crate::Kernel::launch`]; `stream` is the call's.
-    unsafe fn launch(&self, launch: &Launch, stream: u64) -> Result<(), Error>;
+    /// As for [`crate::Kernel::launch`]. `stream` is the call's, and `scratch` the address of that memory.
+    unsafe fn launch(&self, launch: &Launch, stream: u64, scratch: u64) -> Result<(), Error>;
 }
 
 /// Runs `work` on that device. `level` is the highest to use on the CPU.
@@ -72,31 +100,17 @@ pub(crate) fn with<T>(
     stream: u64,
     work: impl FnOnce(&dyn Device) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    match id {
-        DeviceId::Cpu => work(&cpu::Cpu { level }),
-        DeviceId::Cuda(index) => work(&gpu::Gpu::new(id, Vendor::Nvidia, index, stream)?),
-        DeviceId::Hip(index) => work(&gpu::Gpu::new(id, Vendor::Amd, index, stream)?),
+    match gpu_of(id)? {
+        None => work(&cpu::Cpu { level }),
+        Some(gpu) => work(&gpu::Gpu::new(id, gpu, stream)?),
     }
 }
 
-/// Device memory that is freed, in stream order, when this is dropped.
-pub(crate) struct Allocation<'a> {
-    device: &'a dyn Device,
-    pub address: u64,
-    bytes: u64,
-}
-
-impl<'a> Allocation<'a> {
-    pub fn new(device: &'a dyn Device, bytes: u64) -> Result<Allocation<'a>, Error> {
-        Ok(Allocation { device, address: if bytes == 0 { 0 } else { device.allocate(bytes)? }, bytes })
-    }
-}
-
-impl Drop for Allocation<'_> {
-    fn drop(&mut self) {
-        if self.bytes > 0 {
-            // SAFETY: it came from `allocate`, and its owner has asked for all the work that uses it.
-            unsafe { self.device.free(self.address, self.bytes) }
-        }
-    }
+pub(crate) fn gpu_of(id: DeviceId) -> Result<Option<&'static Gpu>, Error> {
+    let (vendor, index) = match id {
+        DeviceId::Cpu => return Ok(None),
+        DeviceId::Cuda(index) => (Vendor::Nvidia, index),
+        DeviceId::Hip(index) => (Vendor::Amd, index),
+    };
+    Ok(Some(Gpu::get(vendor, index as i32)?))
 }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use oarlock_abi::Watch;
 use serde::{Deserialize, Serialize};
 
-use super::Source;
-use crate::device::{Device, Program};
+use super::parameters::DescriptorLayout;
+use super::steps::Running;
+use crate::device::Program;
 use crate::{DeviceId, Error};
 
 /// What a build relies on, or what is true of a launch. The masks have a bit for each of the first 64 operands.
@@ -19,11 +20,15 @@ pub struct Assumptions {
     pub aligned: u64,
     /// Whether nothing that is written overlaps another operand.
     pub disjoint: bool,
+    /// Whether every tensor lies within 2 GiB from its first element, which AMD's buffer instructions need.
+    #[serde(default)]
+    pub small: bool,
 }
 
 impl Assumptions {
     pub(crate) fn follow_from(self, facts: Assumptions) -> bool {
-        self.ones & !facts.ones == 0 && self.aligned & !facts.aligned == 0 && self.disjoint <= facts.disjoint
+        let masks_hold = self.ones & !facts.ones == 0 && self.aligned & !facts.aligned == 0;
+        masks_hold && self.disjoint <= facts.disjoint && self.small <= facts.small
     }
 }
 
@@ -32,11 +37,25 @@ pub struct Build {
     pub object: Vec<u8>,
     /// JSON for the device that loads it.
     pub info: String,
+    /// What a cubin was assembled from, if later GPUs are to run it.
+    pub ptx: Option<Vec<u8>>,
+}
+
+/// The part of a build's JSON that all devices share.
+#[derive(Deserialize)]
+pub(super) struct Interface {
+    /// One for each operand that is a descriptor.
+    #[serde(default)]
+    pub descriptors: Vec<DescriptorLayout>,
+    /// The operands that GPU code writes through. The CPU's has its own list, by parameter.
+    #[serde(default)]
+    pub written: Vec<usize>,
 }
 
 pub(super) struct Loaded {
     pub program: Box<dyn Program>,
     pub assumes: Assumptions,
+    pub interface: Interface,
     /// The same for builds that do the same.
     pub fingerprint: u64,
 }
@@ -53,19 +72,12 @@ pub(super) struct Builds(boxcar::Vec<(Need, Arc<Loaded>)>);
 
 impl Builds {
     /// Threads that miss at once each load a copy, which is harmless.
-    pub fn get(
-        &self,
-        source: &dyn Source,
-        kernel: &str,
-        device: &dyn Device,
-        facts: Assumptions,
-        watch: Watch,
-    ) -> Result<&Loaded, Error> {
-        let need = Need { device: device.id(), facts, watch };
+    pub fn get(&self, running: &Running, kernel: &str, facts: Assumptions, watch: Watch) -> Result<&Loaded, Error> {
+        let need = Need { device: running.device.id(), facts, watch };
         if let Some((_, (_, loaded))) = self.0.iter().find(|(_, entry)| entry.0 == need) {
             return Ok(loaded);
         }
-        let build = source.build(kernel, device, facts, watch)?;
+        let build = running.call.op.source.build(kernel, &running.call.placement.device, facts, watch)?;
         let mut hasher = DefaultHasher::new();
         (&build.object, &build.info).hash(&mut hasher);
         let fingerprint = hasher.finish();
@@ -75,8 +87,9 @@ impl Builds {
         let loaded = match self.0.iter().map(|(_, entry)| entry).find(is_same) {
             Some((_, loaded)) => loaded.clone(),
             None => {
-                let program = device.load(&build.object, &build.info)?;
-                Arc::new(Loaded { program, assumes: build.assumes, fingerprint })
+                let program = running.device.load(&build)?;
+                let interface = serde_json::from_str(&build.info).map_err(|error| Error::Object(error.to_string()))?;
+                Arc::new(Loaded { program, assumes: build.assumes, interface, fingerprint })
             }
         };
         Ok(&self.0[self.0.push((need, loaded))].1)

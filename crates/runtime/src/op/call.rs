@@ -1,26 +1,25 @@
-//! One call of an op: finds memory for every tensor of the plan, and takes the plan's steps.
+//! One call of an op: finds memory for every tensor of the plan.
 
 use std::ops::Range;
 
 use oarlock_abi::Watch;
 use oarlock_trace::{Details, Kind};
 
+use super::placement::Placement;
+use super::steps::Running;
 use super::{Op, Output, Variant};
-use crate::device::{self, Allocation, Device};
-use crate::plan::{Numbers, Place, Returned, Step};
-use crate::tensor::overlap;
+use crate::device::{self, ALIGNMENT, Allocation, Allocator, Temporaries, Workspace};
+use crate::overlap::{overlap, share_memory};
+use crate::plan::{Context, Numbers, Place, Returned};
 use crate::{DeviceId, Error, Tensor, Value};
-
-/// Temporaries are this far apart, which keeps the alignment of their allocation.
-const SPACING: u64 = 256;
 
 /// A call whose arguments have been checked.
 pub struct Call<'a> {
     pub(super) op: &'a Op,
-    variant: &'a Variant,
+    pub(super) variant: &'a Variant,
     values: Vec<Value<'a>>,
     pub(super) numbers: Numbers,
-    device: Option<DeviceId>,
+    pub(super) placement: &'a Placement,
     /// One for each parameter, then one for each buffer.
     memory: Vec<Memory>,
 }
@@ -42,14 +41,11 @@ impl Memory {
     pub fn bytes(&self) -> u64 {
         self.span.end - self.span.start
     }
-}
 
-/// A call that is taking its steps.
-pub(super) struct Running<'a> {
-    pub call: &'a Call<'a>,
-    pub device: &'a dyn Device,
-    pub stream: u64,
-    pub watch: Watch,
+    /// With the padding that aligns the next temporary.
+    fn room(&self) -> u64 {
+        self.bytes().next_multiple_of(ALIGNMENT)
+    }
 }
 
 impl<'a> Call<'a> {
@@ -58,12 +54,16 @@ impl<'a> Call<'a> {
         variant: &'a Variant,
         values: Vec<Value<'a>>,
         numbers: Numbers,
+        placement: &'a Placement,
+        context: &Context,
     ) -> Result<Call<'a>, Error> {
         let memory = Vec::with_capacity(values.len() + variant.plan.buffers.len());
-        let mut call = Call { op, variant, values, numbers, device: None, memory };
+        let mut call = Call { op, variant, values, numbers, placement, memory };
         for (index, parameter) in op.signature.parameters.iter().enumerate() {
             let memory = match call.values[index] {
-                Value::Tensor(tensor) => call.argument(&tensor, parameter.strided, parameter.mutated),
+                Value::Tensor(tensor) => {
+                    call.argument(&tensor, context.copies(&op.signature, index, &tensor), parameter.mutated)
+                }
                 _ => Ok(Memory::default()),
             };
             let memory = memory.map_err(|problem| call.refusal(format!("{} {problem}", parameter.name)))?;
@@ -90,30 +90,87 @@ impl<'a> Call<'a> {
         matches!(self.variant.plan.results.get(output), Some(Returned::Buffer(..)))
     }
 
+    /// Whether that output is dense with axis 1 innermost. The caller brings it as if it were row-major.
+    #[doc(hidden)]
+    pub fn is_channels_last(&self, output: usize) -> bool {
+        self.variant.plan.channels_last.contains(&output)
+    }
+
+    /// What the call first asks of its allocator, if its outputs are aligned to 16 bytes.
+    #[doc(hidden)]
+    pub fn temporary_bytes(&self) -> u64 {
+        let returned = self.variant.plan.results.iter().map(|result| match *result {
+            Returned::Buffer(buffer, _) => self.memory(Place::Buffer(buffer)).room(),
+            _ => 0,
+        });
+        Allocation::padded(returned.fold(self.unplaced_bytes(), u64::saturating_sub))
+    }
+
+    /// The size of a workspace that holds all temporaries of this call, if its outputs are aligned to 16 bytes. On a
+    /// GPU this loads the kernels.
+    pub fn workspace_bytes(self) -> Result<u64, Error> {
+        let temporaries = self.temporary_bytes();
+        device::with(self.placement.id, self.op.level, 0, |device| {
+            let (allocator, watch) = (device, Watch::Nothing);
+            let running = Running { call: &self, device, stream: 0, watch, allocator, tuning_allocator: allocator };
+            Ok(temporaries.saturating_add(Allocation::padded(running.most_scratch_bytes()?)))
+        })
+    }
+
     /// `outputs` has an entry for each of [`Call::outputs`], which is used only for a new tensor. On a GPU the work is
     /// queued on `stream`; on the CPU it has ended on return.
     ///
     /// # Safety
     /// Each tensor must describe valid memory. That of outputs and in-place arguments must be writable, and not in
     /// use elsewhere. The op's kernels must stay inside their tensors.
-    pub unsafe fn run(mut self, outputs: &[Option<Tensor>], stream: u64) -> Result<(), Error> {
+    pub unsafe fn run(self, outputs: &[Option<Tensor>], stream: u64) -> Result<(), Error> {
+        // SAFETY: the contracts are the same.
+        unsafe { self.run_with(outputs, stream, Temporaries::Own) }
+    }
+
+    /// [`Call::run`], with memory that the caller lends.
+    ///
+    /// # Safety
+    /// As for [`Call::run`]. The lent memory must be valid on the device, and not in use elsewhere.
+    pub unsafe fn run_with(mut self, outputs: &[Option<Tensor>], stream: u64, lent: Temporaries) -> Result<(), Error> {
         let plan = &self.variant.plan;
         if outputs.len() != plan.results.len() {
             return Err(self.refusal(format!("there are {} results, not {}", plan.results.len(), outputs.len())));
         }
+        let mut staged_outputs = vec![];
         for (position, (result, output)) in plan.results.iter().zip(outputs).enumerate() {
             if let Returned::Buffer(buffer, shape) = result {
                 let memory = self.output(*buffer, shape, output.as_ref());
                 let memory = memory.map_err(|problem| self.refusal(format!("output {position} {problem}")))?;
-                self.memory[self.values.len() + buffer] = memory;
+                match output.filter(|it| plan.buffers[*buffer].aligned && it.address % 16 != 0) {
+                    Some(misaligned) => staged_outputs.push((misaligned, Place::Buffer(*buffer))),
+                    None => self.memory[self.values.len() + buffer] = memory,
+                }
             }
         }
         let _range = oarlock_trace::span(Kind::Op, self.op.name(), Details::default);
-        let watch = self.op.source.watch()?;
-        device::with(self.device.unwrap_or_default(), self.op.level, stream, |device| {
-            let _temporaries = self.allocate(device)?;
+        let (watch, id) = (self.op.source.watch()?, self.placement.id);
+        if id != DeviceId::Cpu && matches!(watch, Watch::Bounds | Watch::BoundsAndRaces) {
+            return Err(Error::Setting(format!(
+                "OARLOCK_CHECK is set, but {} was called on {id}, where nothing can be checked; call it on CPU \
+                 tensors, or unset the variable",
+                self.op.name()
+            )));
+        }
+        device::with(id, self.op.level, stream, |device| {
+            let workspace;
+            let (allocator, tuning_allocator): (&dyn Allocator, &dyn Allocator) = match lent {
+                Temporaries::Own => (device, device),
+                Temporaries::Allocator(allocator) => (allocator, allocator),
+                Temporaries::Workspace(range) => {
+                    workspace = Workspace::new(range);
+                    (&workspace, device)
+                }
+            };
+            let _temporaries = self.allocate(allocator)?;
+            let running = Running { call: &self, device, stream, watch, allocator, tuning_allocator };
             // SAFETY: the caller vouches for the tensors, and the rest is allocated.
-            unsafe { Running { call: &self, device, stream, watch }.take_steps() }
+            unsafe { running.take_steps(&staged_outputs) }
         })
     }
 
@@ -144,55 +201,59 @@ impl<'a> Call<'a> {
     }
 
     /// The memory of a tensor that the caller brought.
-    fn admit(&mut self, tensor: &Tensor) -> Result<Memory, String> {
+    fn admit(&self, tensor: &Tensor) -> Result<Memory, String> {
         let span = tensor.span().ok_or_else(|| format!("is too large: its shape is {:?}", tensor.shape))?;
         if tensor.address == 0 && !span.is_empty() {
             return Err("has no data".into());
         }
-        match *self.device.get_or_insert(tensor.device) {
+        match self.placement.id {
             first if first != tensor.device => Err(format!("is on {}, but the first tensor on {first}", tensor.device)),
             _ => Ok(Memory { address: tensor.address, span, is_temporary: false }),
         }
     }
 
-    fn argument(&mut self, tensor: &Tensor, strided: bool, mutated: bool) -> Result<Memory, String> {
+    fn argument(&self, tensor: &Tensor, is_copied: bool, mutated: bool) -> Result<Memory, String> {
         let memory = self.admit(tensor)?;
         let repeats = |strides: &[i64]| tensor.shape.iter().zip(strides).any(|(&size, &step)| size > 1 && step == 0);
         if mutated && tensor.strides.is_some_and(repeats) && !tensor.is_empty() {
             return Err("is written in place, but is broadcast: several of its elements share an address".into());
         }
-        match (is_aligned(tensor), strided) {
-            (true, _) if strided || tensor.is_row_major() => Ok(memory),
-            (_, false) => Ok(Memory::temporary(tensor.dtype.bytes_of(tensor.shape.iter().copied()).unwrap_or(0))),
-            _ => Err("is not aligned to its elements' size".into()),
+        match (is_copied, tensor.is_aligned()) {
+            (true, _) => Ok(Memory::temporary(tensor.dtype.bytes_of(tensor.shape.iter().copied()).unwrap_or(0))),
+            (false, true) => Ok(memory),
+            (false, false) => Err("is not aligned to its elements' size".into()),
         }
     }
 
-    /// Writing one argument's copy back would undo what was written through another name for it.
+    /// A copy would hide a write from the other argument that shares its memory, or undo it when it is copied back.
     fn check_copies(&self) -> Result<(), Error> {
-        let written = self.op.signature.parameters.iter().zip(&self.values).zip(&self.memory);
-        let written = written.filter_map(|((parameter, value), memory)| match value {
-            Value::Tensor(tensor) if parameter.mutated && !tensor.is_empty() => {
-                Some((&parameter.name, tensor.address, memory.is_temporary))
-            }
+        let arguments = self.op.signature.parameters.iter().zip(&self.values).zip(&self.memory);
+        let tensors = arguments.filter_map(|((parameter, value), memory)| match value {
+            Value::Tensor(tensor) => Some((parameter, tensor, memory.is_temporary)),
             _ => None,
         });
-        for (name, address, _) in written.clone().filter(|&(.., is_copied)| is_copied) {
-            if let Some((other, ..)) = written.clone().find(|other| other.0 != name && other.1 == address) {
-                return Err(self.refusal(format!("{name} and {other} are one tensor, so it must be row-major")));
+        for (parameter, tensor, _) in tensors.clone().filter(|&(.., is_copied)| is_copied) {
+            let mut others = tensors.clone().filter(|(other, ..)| !std::ptr::eq(*other, parameter));
+            let clash = others.find(|(other, it, _)| (parameter.mutated || other.mutated) && share_memory(tensor, it));
+            if let Some((other, ..)) = clash {
+                let (name, other) = (&parameter.name, &other.name);
+                return Err(self.refusal(format!(
+                    "{name} and {other} share memory that the op writes, so {name} cannot be copied; pass it row-major, \
+                     pass a clone of one, or name it in strided=[...]"
+                )));
             }
         }
         Ok(())
     }
 
-    fn output(&mut self, buffer: usize, shape: &[usize], tensor: Option<&Tensor>) -> Result<Memory, String> {
+    fn output(&self, buffer: usize, shape: &[usize], tensor: Option<&Tensor>) -> Result<Memory, String> {
         let (dtype, sizes) =
             (self.variant.plan.buffers[buffer].dtype, shape.iter().map(|&size| self.numbers.get(size)));
         let fits = |tensor: &&Tensor| {
             let has_strides = tensor.strides.is_none_or(|strides| strides.len() == shape.len());
             tensor.dtype == dtype && sizes.clone().eq(tensor.shape.iter().copied()) && has_strides
         };
-        let Some(tensor) = tensor.filter(fits).filter(|tensor| tensor.is_row_major() && is_aligned(tensor)) else {
+        let Some(tensor) = tensor.filter(fits).filter(|tensor| tensor.is_row_major() && tensor.is_aligned()) else {
             return Err(format!(
                 "must be an aligned, row-major {dtype} tensor of shape {:?}",
                 sizes.collect::<Vec<_>>()
@@ -211,61 +272,28 @@ impl<'a> Call<'a> {
         }
     }
 
+    fn unplaced_bytes(&self) -> u64 {
+        self.memory.iter().filter(|memory| memory.is_temporary).map(Memory::room).fold(0, u64::saturating_add)
+    }
+
     /// Places all temporaries in one allocation.
-    fn allocate<'d>(&mut self, device: &'d dyn Device) -> Result<Allocation<'d>, Error> {
-        let room = |memory: &Memory| memory.bytes().next_multiple_of(SPACING);
-        let total = self.memory.iter().filter(|memory| memory.is_temporary).map(room).fold(0, u64::saturating_add);
-        let allocation = Allocation::new(device, total)?;
+    fn allocate<'d>(&mut self, allocator: &'d dyn Allocator) -> Result<Allocation<'d>, Error> {
+        let allocation = Allocation::new(allocator, self.unplaced_bytes())?;
         let mut address = allocation.address;
         for memory in self.memory.iter_mut().filter(|memory| memory.is_temporary) {
             (memory.address, memory.span) = (address, address..address + memory.bytes());
-            address += room(memory);
+            address += memory.room();
         }
         Ok(allocation)
     }
 
     /// Each argument that kernels cannot use as it is, with its copy and whether it is written.
-    fn staged(&self) -> impl Iterator<Item = (&Tensor<'a>, Tensor<'a>, bool)> {
+    pub(super) fn staged(&self) -> impl Iterator<Item = (&Tensor<'a>, Tensor<'a>, bool)> {
         self.values.iter().zip(&self.memory).enumerate().filter_map(|(index, pair)| match pair {
             (Value::Tensor(tensor), &Memory { address, is_temporary: true, .. }) => {
                 Some((tensor, Tensor { address, strides: None, ..*tensor }, self.may_write(Place::Argument(index))))
             }
             _ => None,
         })
-    }
-}
-
-fn is_aligned(tensor: &Tensor) -> bool {
-    tensor.address & (tensor.dtype.bytes() - 1) == 0 || tensor.is_empty()
-}
-
-impl Running<'_> {
-    /// # Safety
-    /// All of the call's memory must be valid.
-    unsafe fn take_steps(&self) -> Result<(), Error> {
-        let variant = self.call.variant;
-        let mut launches = variant.launches.iter();
-        // SAFETY: every step stays within the call's memory, and a copy has its original's shape.
-        unsafe {
-            self.call.staged().try_for_each(|(given, copy, _)| self.copy(&copy, given))?;
-            for step in &variant.plan.steps {
-                match step {
-                    Step::Zero(place) => self.zero(*place)?,
-                    Step::Launch(launch) => launches.next().map_or(Ok(()), |state| self.launch(launch, state))?,
-                }
-            }
-            let mut written = self.call.staged().filter(|&(.., is_written)| is_written);
-            written.try_for_each(|(given, copy, _)| self.copy(given, &copy))
-        }
-    }
-
-    /// # Safety
-    /// All of the call's memory must be valid.
-    pub unsafe fn zero(&self, place: Place) -> Result<(), Error> {
-        match self.call.memory(place) {
-            memory if memory.span.is_empty() => Ok(()),
-            // SAFETY: a valid plan zeroes only what is row-major and writable.
-            memory => unsafe { self.device.zero(memory.address, memory.bytes()) },
-        }
     }
 }

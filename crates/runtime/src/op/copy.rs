@@ -4,7 +4,7 @@
 use oarlock_abi::Watch;
 
 use super::Assumptions;
-use super::call::Running;
+use super::steps::Running;
 use crate::{DeviceId, Error, Launch, Tensor};
 
 const KERNEL: &str = "strided_copy";
@@ -21,14 +21,13 @@ struct Axis {
 
 impl Running<'_> {
     /// # Safety
-    /// As for [`crate::Device::copy`].
+    /// As for [`crate::device::Device::copy`].
     pub(super) unsafe fn copy(&self, to: &Tensor, from: &Tensor) -> Result<(), Error> {
         if self.device.id() == DeviceId::Cpu || (to.is_row_major() && from.is_row_major()) {
             // SAFETY: the contracts are the same.
             return unsafe { self.device.copy(to, from) };
         }
-        let op = self.call.op;
-        let build = op.copier.get(&*op.source, KERNEL, self.device, Assumptions::default(), Watch::Nothing)?;
+        let build = self.call.op.copier.get(self, KERNEL, Assumptions::default(), Watch::Nothing)?;
         let (unit, axes) = layout(to, from);
         let (outer, inner) = axes.split_at(axes.len() - AXES);
         let count: i64 = inner.iter().map(|axis| axis.size).product();
@@ -54,7 +53,7 @@ impl Running<'_> {
                 tensor_bytes: 0,
             };
             // SAFETY: the kernel touches just the elements of the two tensors.
-            unsafe { build.program.launch(&launch, self.stream)? };
+            unsafe { build.program.launch(&launch, self.stream, 0)? };
         }
         Ok(())
     }

@@ -1,18 +1,17 @@
-//! One launch of a plan: its argument words, and the build that fits them.
+//! One launch of a plan: the build that fits its operands, and its start.
 
 use std::ops::Range;
 
-use oarlock_abi::{Elem, Watch};
-use smallvec::SmallVec;
+use oarlock_abi::Watch;
 
+use super::Launchable;
 use super::builds::{Builds, Loaded};
-use super::call::Running;
-use super::{Assumptions, Launchable};
+use super::parameters::{Words, parameter_places};
+use super::steps::Running;
+use crate::device::Allocation;
+use crate::overlap::overlap;
 use crate::plan::{Config, KernelLaunch, Operand, Place};
-use crate::tensor::overlap;
-use crate::{Error, Launch, float_word, integer_word, should_stream};
-
-type Words = SmallVec<[u64; 16]>;
+use crate::{DeviceId, Error, Launch, should_stream};
 
 /// A config that is ready to run.
 pub(super) struct Ready<'a> {
@@ -38,7 +37,7 @@ impl<'a> Running<'a> {
     /// All of the call's memory must be valid.
     pub unsafe fn launch(&self, launch: &'a KernelLaunch, state: &'a Launchable) -> Result<(), Error> {
         // Tracing leaves such a launch out, so a plan that was traced on other sizes must too.
-        let places = launch.configs.iter().take(1).flat_map(|config| &config.operands).filter_map(pointee);
+        let places = launch.configs.iter().take(1).flat_map(|config| &config.operands).filter_map(Operand::place);
         let mut writable = places.filter(|&place| self.call.may_write(place)).peekable();
         if writable.peek().is_some() && writable.all(|place| self.call.memory(place).span.is_empty()) {
             return Ok(());
@@ -67,8 +66,29 @@ impl<'a> Running<'a> {
         // inside the tensors.
         unsafe {
             config.zeroed.iter().try_for_each(|&place| self.zero(place))?;
-            if grid.contains(&0) { Ok(()) } else { ready.build.program.launch(&launch, self.stream) }
+            if grid.contains(&0) {
+                return Ok(());
+            }
+            let scratch = Allocation::new(self.allocator, ready.build.program.scratch_bytes(grid))?;
+            ready.build.program.launch(&launch, self.stream, scratch.address)
         }
+    }
+
+    /// Of any launch, whichever config tuning picks.
+    pub fn most_scratch_bytes(&self) -> Result<u64, Error> {
+        let (variant, mut most) = (self.call.variant, 0);
+        for (launch, state) in
+            variant.plan.launches().zip(&variant.launches).filter(|_| self.device.id() != DeviceId::Cpu)
+        {
+            for (config, builds) in launch.configs.iter().zip(&state.builds) {
+                match builds.get(self, &config.kernel, self.operand_words(launch, config)?.1, self.watch) {
+                    Ok(build) => most = most.max(build.program.scratch_bytes(self.grid(launch, config)?)),
+                    Err(Error::NotCovered(_)) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(most)
     }
 
     pub fn ready(
@@ -78,63 +98,54 @@ impl<'a> Running<'a> {
         builds: &'a Builds,
         watch: Watch,
     ) -> Result<Ready<'a>, Error> {
-        let call = self.call;
-        let sizes = config.grid.map(|size| call.numbers.get(size));
-        if sizes.iter().any(|size| !(0..=i32::MAX.into()).contains(size)) {
-            let name = &launch.name;
-            return Err(call.refusal(format!("the grid of {name} is {sizes:?}, but sizes must be from 0 to 2^31 - 1")));
-        }
-        let (mut words, mut facts) = self.words(launch, config)?;
-        let find = |facts| builds.get(&*call.op.source, &config.kernel, self.device, facts, watch);
+        let grid = self.grid(launch, config)?;
+        let (operands, mut facts) = self.operand_words(launch, config)?;
+        let find = |facts| builds.get(self, &config.kernel, facts, watch);
         let mut build = find(facts)?;
         let traffic = self.traffic(launch, config, build)?;
         if traffic.aliased && build.assumes.disjoint {
             facts.disjoint = false;
             build = find(facts)?;
         }
-        let grid = sizes.map(|size| size as u32);
         build.program.check_grid(grid)?;
-        let mut index = 0..;
-        words.retain(|_| build.assumes.ones & bit(index.next().unwrap_or(0)) == 0);
-        let storage = |operand: &Operand| pointee(operand).map(|place| call.memory(place).span.clone());
-        let storages = if watch == Watch::Nothing { vec![] } else { passed(config, build).map(storage).collect() };
+        let words = self.parameter_words(config, build, &operands)?;
+        let storage = |place: Option<Place>| place.map(|place| self.call.memory(place).span.clone());
+        let storages = if watch == Watch::Nothing {
+            vec![]
+        } else {
+            parameter_places(config, build).into_iter().map(storage).collect()
+        };
         Ok(Ready { config, build, grid, words, storages, traffic })
     }
 
-    /// One for each operand, and what a build may assume about them.
-    fn words(&self, launch: &KernelLaunch, config: &Config) -> Result<(Words, Assumptions), Error> {
-        let call = self.call;
-        let mut words = Words::with_capacity(config.operands.len());
-        let (mut ones, mut aligned) = (0, 0);
-        for (index, operand) in config.operands.iter().enumerate() {
-            let word = match *operand {
-                Operand::Pointer(place, offset) => {
-                    call.memory(place).address.wrapping_add_signed(call.numbers.get(offset))
-                }
-                Operand::Scalar(elem, value) => {
-                    let number = call.numbers.get(value);
-                    let word = match elem {
-                        Elem::I1 => Some((number != 0).into()),
-                        _ if elem.is_float() => float_word(f64::from_bits(number as u64), elem),
-                        _ => integer_word(number as u64, elem),
-                    };
-                    let (name, bits) = (&launch.name, elem.bits());
-                    word.ok_or_else(|| call.refusal(format!("{number} does not fit a {bits}-bit parameter of {name}")))?
-                }
-            };
-            ones |= if word == 1 { bit(index) } else { 0 };
-            aligned |= if word % 16 == 0 { bit(index) } else { 0 };
-            words.push(word);
+    fn grid(&self, launch: &KernelLaunch, config: &Config) -> Result<[u32; 3], Error> {
+        let (sizes, name) = (config.grid.map(|size| self.call.numbers.get(size)), &launch.name);
+        if sizes.iter().any(|size| !(0..=i32::MAX.into()).contains(size)) {
+            let problem = format!("the grid of {name} is {sizes:?}, but sizes must be from 0 to 2^31 - 1");
+            return Err(self.call.refusal(problem));
         }
-        let aligned = if self.device.uses_alignment() { aligned & config.may_be_aligned } else { 0 };
-        Ok((words, Assumptions { ones: ones & config.may_be_one, aligned, disjoint: true }))
+        Ok(sizes.map(|size| size as u32))
+    }
+
+    fn check_write(&self, launch: &KernelLaunch, place: Place) -> Result<(), Error> {
+        match place {
+            Place::Argument(index) if !self.call.may_write(place) => {
+                let (kernel, name) = (&launch.name, &self.call.op.signature.parameters[index].name);
+                Err(self.call.refusal(format!("{kernel} writes to {name}; say so with mutates=[{name:?}]")))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn traffic(&self, launch: &KernelLaunch, config: &Config, build: &Loaded) -> Result<Traffic, Error> {
         let (call, mut traffic) = (self.call, Traffic::default());
-        let Some(info) = build.program.info() else { return Ok(traffic) };
-        let used = passed(config, build).zip(&info.params).filter(|(_, param)| param.read || param.written);
-        let used = used.filter_map(|(operand, param)| Some((pointee(operand)?, param)));
+        let Some(info) = build.program.info() else {
+            let mut written = build.interface.written.iter().filter_map(|&index| config.operands.get(index)?.place());
+            return written.try_for_each(|place| self.check_write(launch, place)).map(|()| traffic);
+        };
+        let places = parameter_places(config, build);
+        let used = places.iter().zip(&info.params).filter(|(_, param)| param.read || param.written);
+        let used = used.filter_map(|(&place, param)| Some((place?, param)));
         for (place, param) in used.clone() {
             let memory = call.memory(place);
             traffic.touched = traffic.touched.saturating_add(memory.bytes());
@@ -142,10 +153,7 @@ impl<'a> Running<'a> {
             if !param.written {
                 continue;
             }
-            if let (Place::Argument(index), false) = (place, call.may_write(place)) {
-                let (kernel, name) = (&launch.name, &call.op.signature.parameters[index].name);
-                return Err(call.refusal(format!("{kernel} writes to {name}; say so with mutates=[{name:?}]")));
-            }
+            self.check_write(launch, place)?;
             traffic.written = traffic.written.saturating_add(memory.bytes());
             traffic.aliased |= info.assumes_disjoint
                 && used
@@ -153,22 +161,5 @@ impl<'a> Running<'a> {
                     .any(|other| !std::ptr::eq(other.1, param) && overlap(&call.memory(other.0).span, &memory.span));
         }
         Ok(traffic)
-    }
-}
-
-fn bit(index: usize) -> u64 {
-    1u64.unbounded_shl(index.min(64) as u32)
-}
-
-/// The operands that are parameters of this build.
-fn passed<'a>(config: &'a Config, build: &Loaded) -> impl Iterator<Item = &'a Operand> + Clone + use<'a> {
-    let ones = build.assumes.ones;
-    config.operands.iter().enumerate().filter(move |&(index, _)| ones & bit(index) == 0).map(|(_, operand)| operand)
-}
-
-pub(super) fn pointee(operand: &Operand) -> Option<Place> {
-    match *operand {
-        Operand::Pointer(place, _) => Some(place),
-        Operand::Scalar(..) => None,
     }
 }

@@ -4,6 +4,9 @@ mod builds;
 mod call;
 mod copy;
 mod launch;
+mod parameters;
+mod placement;
+mod steps;
 mod store;
 mod tuning;
 
@@ -18,25 +21,27 @@ use oarlock_abi::{Level, Watch};
 use builds::Builds;
 pub use builds::{Assumptions, Build};
 pub use call::Call;
+use placement::Placement;
+pub(crate) use placement::TracedTargets;
 use store::Store;
 use tuning::Choices;
 
-use crate::device::Device;
-use crate::plan::{self, Kind, Numbers, Plan, Returned, Signature, Verdict};
-use crate::{DType, Error, Tensor, Value};
+use crate::device::Description;
+use crate::plan::{self, Context, Kind, Numbers, Plan, Returned, Signature, Verdict};
+use crate::{DType, DeviceId, Error, Tensor, Value};
 
 /// Where an op's plans and code come from: a bundle, or a tracer and compiler. No lock is held while it is asked.
 pub trait Source: Send + Sync {
     /// The JSON of a new plan that fits these arguments, or `None` if there can be none.
-    fn trace(&self, arguments: &[Value]) -> Result<Option<String>, Error>;
+    fn trace(&self, arguments: &[Value], context: &Context) -> Result<Option<String>, Error>;
 
     /// Whether other sizes could give results of other formulas, for a plan that does not say.
-    fn results_vary(&self, _arguments: &[Value]) -> Result<bool, Error> {
+    fn results_vary(&self, _arguments: &[Value], _context: &Context) -> Result<bool, Error> {
         Ok(true)
     }
 
     /// Code for the device that assumes no more than `facts`. [`Error::NotCovered`] means that there is none.
-    fn build(&self, kernel: &str, device: &dyn Device, facts: Assumptions, watch: Watch) -> Result<Build, Error>;
+    fn build(&self, kernel: &str, device: &Description, facts: Assumptions, watch: Watch) -> Result<Build, Error>;
 
     /// Which builds a call should run.
     fn watch(&self) -> Result<Watch, Error>;
@@ -46,6 +51,9 @@ pub trait Source: Send + Sync {
 pub struct Op {
     pub(crate) signature: Signature,
     source: Arc<dyn Source>,
+    /// Those of a bundle. With none, plans are traced on demand or hold for every target.
+    targets: TracedTargets,
+    placements: boxcar::Vec<Placement>,
     variants: boxcar::Vec<Variant>,
     last_variant: AtomicUsize,
     shared: Mutex<Shared>,
@@ -89,13 +97,21 @@ impl Op {
     /// An op with no variant yet. `signature` is JSON, and `tuning` the file for its tuning results.
     #[doc(hidden)]
     pub fn traced(signature: &str, source: Arc<dyn Source>, tuning: Option<PathBuf>) -> Result<Op, Error> {
-        Op::new(serde_json::from_str(signature).map_err(|error| Error::Internal(error.to_string()))?, source, tuning)
+        let signature = serde_json::from_str(signature).map_err(|error| Error::Internal(error.to_string()))?;
+        Op::new(signature, source, TracedTargets::new(), tuning)
     }
 
-    pub(crate) fn new(signature: Signature, source: Arc<dyn Source>, tuning: Option<PathBuf>) -> Result<Op, Error> {
+    pub(crate) fn new(
+        signature: Signature,
+        source: Arc<dyn Source>,
+        targets: TracedTargets,
+        tuning: Option<PathBuf>,
+    ) -> Result<Op, Error> {
         Ok(Op {
             signature,
             source,
+            targets,
+            placements: boxcar::Vec::new(),
             variants: boxcar::Vec::new(),
             last_variant: AtomicUsize::new(0),
             shared: Mutex::default(),
@@ -118,7 +134,8 @@ impl Op {
     /// Says what a call would return. No data is read, and a size of -1 stands for one that is not known yet.
     pub fn infer(&self, arguments: &[Value]) -> Result<Vec<Output>, Error> {
         let values = self.signature.bind(arguments, -1)?;
-        let (variant, numbers, verdict) = self.choose(&values)?;
+        let mut context = self.any_context(device_of(&values))?;
+        let (variant, numbers, verdict) = self.choose(&values, &mut context)?;
         let mut outputs = outputs(&variant.plan, &numbers);
         for (result, output) in variant.plan.results.iter().zip(&outputs) {
             if let (Returned::Buffer(_, sizes), Output::New(_, shape)) = (result, output)
@@ -127,7 +144,7 @@ impl Op {
                 return Err(Error::Argument(format!("{}: no tensor can have the shape {shape:?}", self.name())));
             }
         }
-        if verdict == Verdict::MayFit && self.results_vary(&variant.plan, &values)? {
+        if verdict == Verdict::MayFit && self.results_vary(&variant.plan, &values, &context)? {
             for output in &mut outputs {
                 if let Output::New(_, shape) = output {
                     shape.fill(-1);
@@ -139,9 +156,18 @@ impl Op {
 
     /// Checks the arguments and picks the variant, so that the caller can learn which tensors to bring.
     pub fn prepare<'a>(&'a self, arguments: &[Value<'a>]) -> Result<Call<'a>, Error> {
+        self.prepare_in_formats(arguments, false)
+    }
+
+    /// With `keeps_formats`, an op may take and return tensors in channels-last order: see [`Call::is_channels_last`].
+    #[doc(hidden)]
+    pub fn prepare_in_formats<'a>(&'a self, arguments: &[Value<'a>], keeps_formats: bool) -> Result<Call<'a>, Error> {
         let values = self.signature.bind(arguments, 0)?;
-        let (variant, numbers, _) = self.choose(&values)?;
-        Call::new(self, variant, values, numbers)
+        let placement = self.placement(device_of(&values))?;
+        let mut context = self.context(placement)?;
+        context.channels_last = if keeps_formats { self.channels_last(&values) } else { 0 };
+        let (variant, numbers, _) = self.choose(&values, &mut context)?;
+        Call::new(self, variant, values, numbers, placement, &context)
     }
 
     /// [`Op::prepare`], then [`Call::run`].
@@ -153,24 +179,39 @@ impl Op {
         unsafe { self.prepare(arguments)?.run(outputs, stream) }
     }
 
-    /// The JSON of the plan that [`Op::infer`] would use.
+    /// The JSON of the plan that a call which keeps formats would use. Sizes may be unknown, as for [`Op::infer`].
     #[doc(hidden)]
     pub fn plan(&self, arguments: &[Value]) -> Result<String, Error> {
         let values = self.signature.bind(arguments, -1)?;
-        let plan = &self.choose(&values)?.0.plan;
-        let plan = Plan { results_vary: Some(self.results_vary(plan, &values)?), ..plan.clone() };
+        let mut context =
+            Context { channels_last: self.channels_last(&values), ..self.any_context(device_of(&values))? };
+        let plan = &self.choose(&values, &mut context)?.0.plan;
+        let mut plan = Plan { results_vary: Some(self.results_vary(plan, &values, &context)?), ..plan.clone() };
+        plan.fix_device(&context);
         serde_json::to_string(&plan).map_err(|error| Error::Internal(error.to_string()))
     }
 
-    fn results_vary(&self, plan: &Plan, values: &[Value]) -> Result<bool, Error> {
-        plan.results_vary.map_or_else(|| self.source.results_vary(values), Ok)
+    fn results_vary(&self, plan: &Plan, values: &[Value], context: &Context) -> Result<bool, Error> {
+        plan.results_vary.map_or_else(|| self.source.results_vary(values, context), Ok)
     }
 
-    fn choose(&self, values: &[Value]) -> Result<(&Variant, Numbers, Verdict), Error> {
+    /// A bit for each argument that the op can take in the channels-last order that it has.
+    fn channels_last(&self, values: &[Value]) -> u64 {
+        let arguments = self.signature.parameters.iter().zip(values).take(64).enumerate();
+        let bits = arguments.map(|(index, (parameter, value))| match value {
+            Value::Tensor(it) if parameter.channels_last && it.is_channels_last() && it.is_aligned() => 1 << index,
+            _ => 0,
+        });
+        bits.sum()
+    }
+
+    /// Gives up the context's channels-last arguments if a bundle has no variant for them. They are then copied.
+    fn choose(&self, values: &[Value], context: &mut Context) -> Result<(&Variant, Numbers, Verdict), Error> {
         let mut numbers = Numbers::default();
         let mut attempt = |index: usize| {
-            let Some(variant) = self.variants.get(index) else { return Ok(None) };
-            let verdict = variant.plan.evaluate(&self.signature, values, &mut numbers)?;
+            let variant = self.variants.get(index).filter(|variant| variant.plan.is_for(context.target));
+            let Some(variant) = variant else { return Ok(None) };
+            let verdict = variant.plan.evaluate(&self.signature, values, context, &mut numbers)?;
             Ok::<_, Error>(matches!(verdict, Verdict::Fits | Verdict::MayFit).then_some((variant, verdict)))
         };
         let last = self.last_variant.load(Relaxed);
@@ -183,9 +224,13 @@ impl Op {
                 return Ok((variant, numbers, verdict));
             }
         }
-        let Some(plan) = self.source.trace(values)? else {
-            let plans: Vec<&Plan> = self.variants.iter().map(|(_, variant)| &variant.plan).collect();
-            return Err(plan::not_covered(&plans, &self.signature, values));
+        let Some(plan) = self.source.trace(values, context)? else {
+            if std::mem::take(&mut context.channels_last) != 0 {
+                return self.choose(values, context);
+            }
+            let plans = self.variants.iter().map(|(_, variant)| &variant.plan);
+            let plans: Vec<&Plan> = plans.filter(|plan| plan.is_for(context.target)).collect();
+            return Err(plan::not_covered(&plans, &self.signature, values, context));
         };
         let plan = serde_json::from_str(&plan).map_err(|error| Error::Internal(error.to_string()))?;
         match attempt(self.add(plan).map_err(Error::Internal)?)? {
@@ -211,6 +256,13 @@ impl Op {
         });
         Ok(self.variants.push(Variant { launches: launches.collect(), plan }))
     }
+}
+
+/// That of the first tensor.
+fn device_of(values: &[Value]) -> DeviceId {
+    let mut devices =
+        values.iter().filter_map(|value| if let Value::Tensor(it) = value { Some(it.device) } else { None });
+    devices.next().unwrap_or_default()
 }
 
 fn outputs(plan: &Plan, numbers: &Numbers) -> Vec<Output> {

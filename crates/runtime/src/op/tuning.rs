@@ -7,10 +7,10 @@ use oarlock_abi::Watch;
 use oarlock_trace::{Details, Kind};
 
 use super::Launchable;
-use super::call::Running;
-use super::launch::{Ready, pointee};
+use super::launch::Ready;
+use super::steps::Running;
 use crate::device::Allocation;
-use crate::plan::{KernelLaunch, Place};
+use crate::plan::{KernelLaunch, Operand, Place};
 use crate::{DType, DeviceId, Error, Tensor};
 
 /// For one launch on one device. Further keys take the result of the nearest.
@@ -52,7 +52,7 @@ impl<'a> Running<'a> {
         let checked = matches!(self.watch, Watch::Bounds | Watch::BoundsAndRaces);
         let conditions = Conditions { device: self.device.id(), setting: self.device.setting()?, checked };
         // A kernel's own key is often too coarse to outlive the process.
-        let places = launch.configs[0].operands.iter().filter_map(pointee);
+        let places = launch.configs[0].operands.iter().filter_map(Operand::place);
         let bytes = places.map(|place| call.memory(place).bytes()).fold(0, u64::saturating_add);
         let key = launch.key.iter().map(|&node| magnitude(call.numbers.get(node)));
         let key: Vec<i8> = key.chain([magnitude(bytes as i64) / 2]).collect();
@@ -125,7 +125,7 @@ impl<'a> Running<'a> {
     unsafe fn fastest(&self, name: &str, configs: &[(usize, Ready)], rounds: usize) -> Result<usize, Error> {
         let mut places: Vec<Place> = vec![];
         for (_, Ready { config, .. }) in configs {
-            for place in config.operands.iter().filter_map(pointee).chain(config.zeroed.iter().copied()) {
+            for place in config.operands.iter().filter_map(Operand::place).chain(config.zeroed.iter().copied()) {
                 places.extend((self.call.may_write(place) && !places.contains(&place)).then_some(place));
             }
         }
@@ -173,7 +173,7 @@ impl<'a> Saved<'a> {
         let strided =
             running.call.strided(place).and_then(|tensor| tensor.dtype.bytes_of(tensor.shape.iter().copied()));
         let bytes = strided.unwrap_or(running.call.memory(place).bytes());
-        let saved = Saved { place, bytes: bytes as i64, copy: Allocation::new(running.device, bytes)? };
+        let saved = Saved { place, bytes: bytes as i64, copy: Allocation::new(running.tuning_allocator, bytes)? };
         // SAFETY: the contracts are the same.
         unsafe { saved.copy(running, false)? };
         Ok(saved)

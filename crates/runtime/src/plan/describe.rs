@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::evaluate::float;
-use super::{Binary, Node, NodeId, Numbers, Pattern, Plan, Signature, Unary, Value, Verdict};
+use super::{Binary, Context, Node, NodeId, Numbers, Pattern, Plan, Signature, Unary, Value, Verdict};
 use crate::Error;
 
 impl fmt::Display for Pattern {
@@ -11,6 +11,7 @@ impl fmt::Display for Pattern {
         match self {
             Pattern::None => f.write_str("None"),
             Pattern::Tensor(dtype, rank) => write!(f, "a {rank}-D {dtype} tensor"),
+            Pattern::ChannelsLast(dtype, rank) => write!(f, "a {rank}-D {dtype} tensor in channels_last"),
             Pattern::Int => f.write_str("an int"),
             Pattern::Float => f.write_str("a float"),
             Pattern::Bool(truth) => f.write_str(if *truth { "True" } else { "False" }),
@@ -45,6 +46,9 @@ impl Names<'_> {
             Node::Float(bits) => (format!("{:?}", float(bits)), ATOM),
             Node::Size(parameter, axis) => (format!("{}.shape[{axis}]", name(parameter)), ATOM),
             Node::Stride(parameter, axis) => (format!("{}.stride({axis})", name(parameter)), ATOM),
+            Node::Misalignment(parameter) => (format!("{}.data_ptr() % 16", name(parameter)), 7),
+            Node::Processors => ("device.processors".into(), ATOM),
+            Node::SharedMemory => ("device.shared_memory".into(), ATOM),
             Node::Attribute(parameter) => (name(parameter).clone(), ATOM),
             Node::Item(parameter, item) => (format!("{}[{item}]", name(parameter)), ATOM),
             Node::Unary(op, value) => match op {
@@ -136,13 +140,13 @@ pub(crate) fn describe_guards(plan: &Plan, signature: &Signature) -> Vec<(String
 }
 
 /// Explains by the variants that came nearest to fitting.
-pub(crate) fn not_covered(plans: &[&Plan], signature: &Signature, values: &[Value]) -> Error {
+pub(crate) fn not_covered(plans: &[&Plan], signature: &Signature, values: &[Value], context: &Context) -> Error {
     let mut misses = vec![];
     let mut patterns = vec![];
     for &plan in plans {
         let mut numbers = Numbers::default();
         let names = Names { plan, signature };
-        match plan.evaluate(signature, values, &mut numbers) {
+        match plan.evaluate(signature, values, context, &mut numbers) {
             Ok(Verdict::WrongPattern(index)) => patterns.push((index, plan.accepts[index].to_string())),
             Ok(Verdict::FailedGuard(guard)) => misses.extend(names.guarded(guard).map(|node| (names, node, numbers))),
             _ => {}

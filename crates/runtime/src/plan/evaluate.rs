@@ -2,7 +2,29 @@
 
 use super::describe::Names;
 use super::{Binary, Node, NodeId, Piece, Plan, Signature, Unary, Value};
-use crate::Error;
+use crate::{Error, Tensor};
+
+/// What a plan depends on besides its arguments.
+#[derive(Clone, Copy, Debug)]
+pub struct Context<'a> {
+    pub target: &'a str,
+    pub processors: u32,
+    pub shared_bytes: u32,
+    /// A bit for each argument that is used as it is, in channels-last order.
+    pub channels_last: u64,
+}
+
+impl Context<'_> {
+    pub fn is_channels_last(&self, parameter: usize) -> bool {
+        parameter < 64 && self.channels_last >> parameter & 1 == 1
+    }
+
+    /// Whether kernels get a row-major copy of that argument.
+    pub(crate) fn copies(&self, signature: &Signature, parameter: usize, tensor: &Tensor) -> bool {
+        let is_kept = signature.parameters[parameter].strided || self.is_channels_last(parameter);
+        !(is_kept || (tensor.is_row_major() && tensor.is_aligned()))
+    }
+}
 
 /// The value of each node. Only shape inference has unknown ones.
 #[derive(Default)]
@@ -36,9 +58,31 @@ pub(crate) enum Verdict {
 }
 
 impl Plan {
+    pub fn is_for(&self, target: &str) -> bool {
+        self.targets.is_empty() || self.targets.iter().any(|it| it == target)
+    }
+
+    /// Makes constants of the device's figures.
+    pub fn fix_device(&mut self, context: &Context) {
+        for node in &mut self.nodes {
+            match node {
+                Node::Processors => *node = Node::Int(context.processors.into()),
+                Node::SharedMemory => *node = Node::Int(context.shared_bytes.into()),
+                _ => {}
+            }
+        }
+    }
+
     /// An error is one that the op's own code would have raised.
-    pub fn evaluate(&self, signature: &Signature, values: &[Value], numbers: &mut Numbers) -> Result<Verdict, Error> {
-        if let Some(index) = self.accepts.iter().zip(values).position(|(pattern, value)| !pattern.matches(value)) {
+    pub fn evaluate(
+        &self,
+        signature: &Signature,
+        values: &[Value],
+        context: &Context,
+        numbers: &mut Numbers,
+    ) -> Result<Verdict, Error> {
+        let differs = |&index: &usize| !self.accepts[index].matches(&values[index], context.is_channels_last(index));
+        if let Some(index) = (0..values.len()).find(differs) {
             return Ok(Verdict::WrongPattern(index));
         }
         let numbers = &mut numbers.0;
@@ -52,6 +96,12 @@ impl Plan {
                 | Node::Stride(parameter, _)
                 | Node::Item(parameter, _)
                 | Node::Attribute(parameter) => Ok(read(node, &values[parameter])),
+                Node::Misalignment(parameter) => Ok(match &values[parameter] {
+                    Value::Tensor(it) if !context.copies(signature, parameter, it) => Some((it.address % 16) as i64),
+                    _ => Some(0),
+                }),
+                Node::Processors => Ok(Some(context.processors.into())),
+                Node::SharedMemory => Ok(Some(context.shared_bytes.into())),
                 Node::Unary(op, value) => numbers[value].map(|value| unary(op, value)).transpose(),
                 Node::Binary(op, left, right) => {
                     numbers[left].zip(numbers[right]).map(|(left, right)| binary(op, left, right)).transpose()

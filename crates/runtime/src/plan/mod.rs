@@ -1,4 +1,4 @@
-//! A launch plan: what one trace of an op does, as data that holds for any target.
+//! A launch plan: what one trace of an op does, as data.
 //!
 //! Bundles store these types as JSON, so a change must keep reading what earlier releases wrote.
 
@@ -11,6 +11,7 @@ use oarlock_abi::Elem;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use describe::{describe_guards, not_covered};
+pub use evaluate::Context;
 pub(crate) use evaluate::{Numbers, Verdict};
 pub use signature::Value;
 pub(crate) use signature::{Constant, Kind, Signature};
@@ -22,6 +23,9 @@ pub(crate) type NodeId = usize;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Plan {
+    /// Those that it was traced for. A plan of format 1 has none, and holds for all.
+    #[serde(default)]
+    pub targets: Vec<String>,
     /// One for each parameter.
     pub accepts: Vec<Pattern>,
     /// Evaluated in order, before any step. Each refers to earlier ones only.
@@ -29,6 +33,9 @@ pub(crate) struct Plan {
     pub buffers: Vec<Buffer>,
     pub steps: Vec<Step>,
     pub results: Vec<Returned>,
+    /// The results that are not row-major, but have axis 1 innermost.
+    #[serde(default)]
+    pub channels_last: Vec<usize>,
     /// Whether another variant with the same patterns has other formulas for its results, if that is known.
     pub results_vary: Option<bool>,
 }
@@ -40,6 +47,8 @@ pub(crate) enum Pattern {
     None,
     /// With its rank.
     Tensor(DType, usize),
+    /// Likewise, and used as it is with axis 1 innermost.
+    ChannelsLast(DType, usize),
     Int,
     Float,
     Bool(bool),
@@ -57,6 +66,10 @@ pub(crate) enum Node {
     /// A parameter and an axis.
     Size(usize, usize),
     Stride(usize, usize),
+    /// The address of a tensor as kernels get it, modulo 16.
+    Misalignment(usize),
+    Processors,
+    SharedMemory,
     Attribute(usize),
     /// A parameter and a place in its list.
     Item(usize, usize),
@@ -131,6 +144,9 @@ pub(crate) enum Piece {
 pub(crate) struct Buffer {
     pub dtype: DType,
     pub shape: Vec<NodeId>,
+    /// Whether the plan relies on its address being a multiple of 16.
+    #[serde(default)]
+    pub aligned: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -176,12 +192,37 @@ pub(crate) struct Config {
     pub zeroed: Vec<Place>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Operand {
     /// With an offset in bytes from the first element.
     Pointer(Place, NodeId),
     Scalar(Elem, NodeId),
+    Descriptor(Box<Descriptor>),
+}
+
+/// Triton's host-side `TensorDescriptor`. Its block shape is part of the kernel's type.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Descriptor {
+    pub place: Place,
+    /// In bytes.
+    pub offset: NodeId,
+    pub shape: Vec<NodeId>,
+    /// In elements.
+    pub strides: Vec<NodeId>,
+    pub pads_with_nan: bool,
+    pub rounds_to_tf32: bool,
+}
+
+impl Operand {
+    /// The tensor that it points into.
+    pub fn place(&self) -> Option<Place> {
+        match self {
+            Operand::Pointer(place, _) => Some(*place),
+            Operand::Descriptor(descriptor) => Some(descriptor.place),
+            Operand::Scalar(..) => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -216,8 +257,9 @@ impl Pattern {
         }
     }
 
-    pub fn matches(&self, value: &Value) -> bool {
+    pub fn matches(&self, value: &Value, is_channels_last: bool) -> bool {
         match (self, value) {
+            (_, Value::Tensor(it)) if is_channels_last => *self == Pattern::ChannelsLast(it.dtype, it.shape.len()),
             (Pattern::Str(wanted), Value::Str(text)) => wanted == text,
             (_, Value::Str(_)) => false,
             _ => *self == Pattern::of(value),

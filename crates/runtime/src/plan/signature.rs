@@ -34,6 +34,8 @@ pub(crate) struct Parameter {
     pub keyword_only: bool,
     pub mutated: bool,
     pub strided: bool,
+    #[serde(default)]
+    pub channels_last: bool,
     pub default: Option<Constant>,
 }
 

@@ -1,5 +1,7 @@
 //! Checks every reference in a plan, so that nothing else need.
 
+use oarlock_gpu::MAX_DESCRIPTOR_RANK;
+
 use super::{Node, NodeId, Operand, Pattern, Piece, Place, Plan, Returned, Signature, Step};
 use crate::MAX_RANK;
 
@@ -23,9 +25,10 @@ impl Plan {
 
     fn is_valid_node(&self, node: &Node, index: NodeId) -> bool {
         match *node {
-            Node::Int(_) | Node::Float(_) => true,
+            Node::Int(_) | Node::Float(_) | Node::Processors | Node::SharedMemory => true,
+            Node::Misalignment(parameter) => self.rank(parameter).is_some(),
             Node::Size(parameter, axis) | Node::Stride(parameter, axis) => {
-                matches!(self.accepts.get(parameter), Some(&Pattern::Tensor(_, rank)) if axis < rank)
+                self.rank(parameter).is_some_and(|rank| axis < rank)
             }
             Node::Attribute(parameter) => matches!(self.accepts.get(parameter), Some(Pattern::Int | Pattern::Float)),
             Node::Item(parameter, item) => {
@@ -40,6 +43,14 @@ impl Plan {
         }
     }
 
+    /// Of a parameter that is a tensor.
+    fn rank(&self, parameter: usize) -> Option<usize> {
+        match self.accepts.get(parameter)? {
+            Pattern::Tensor(_, rank) | Pattern::ChannelsLast(_, rank) => Some(*rank),
+            _ => None,
+        }
+    }
+
     fn has_nodes(&self, nodes: &[NodeId]) -> bool {
         nodes.iter().all(|&node| node < self.nodes.len())
     }
@@ -50,7 +61,7 @@ impl Plan {
 
     fn has_place(&self, place: Place) -> bool {
         match place {
-            Place::Argument(index) => matches!(self.accepts.get(index), Some(Pattern::Tensor(..))),
+            Place::Argument(index) => self.rank(index).is_some(),
             Place::Buffer(index) => index < self.buffers.len(),
         }
     }
@@ -63,6 +74,11 @@ impl Plan {
         let is_valid_operand = |operand: &Operand| match *operand {
             Operand::Pointer(place, offset) => self.has_place(place) && self.has_nodes(&[offset]),
             Operand::Scalar(_, value) => self.has_nodes(&[value]),
+            Operand::Descriptor(ref it) => {
+                let is_rank = (1..=MAX_DESCRIPTOR_RANK).contains(&it.shape.len()) && it.shape.len() == it.strides.len();
+                let numbers = [&it.shape[..], &it.strides, &[it.offset]].concat();
+                is_rank && self.has_place(it.place) && self.has_nodes(&numbers)
+            }
         };
         match step {
             Step::Zero(place) => can_zero(place),
@@ -80,12 +96,17 @@ impl Plan {
 
     fn has_valid_results(&self, signature: &Signature) -> bool {
         let mut taken = vec![false; self.buffers.len()];
-        self.results.iter().all(|result| match *result {
-            Returned::None => true,
-            Returned::Argument(index) => self.has_place(Place::Argument(index)) && signature.parameters[index].mutated,
-            Returned::Buffer(index, ref shape) => {
-                self.is_shape(shape) && taken.get_mut(index).is_some_and(|taken| !std::mem::replace(taken, true))
-            }
-        })
+        let has_channels =
+            |&index: &usize| matches!(self.results.get(index), Some(Returned::Buffer(_, it)) if it.len() >= 3);
+        self.channels_last.iter().all(has_channels)
+            && self.results.iter().all(|result| match *result {
+                Returned::None => true,
+                Returned::Argument(index) => {
+                    self.has_place(Place::Argument(index)) && signature.parameters[index].mutated
+                }
+                Returned::Buffer(index, ref shape) => {
+                    self.is_shape(shape) && taken.get_mut(index).is_some_and(|taken| !std::mem::replace(taken, true))
+                }
+            })
     }
 }
