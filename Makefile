@@ -11,7 +11,7 @@ export VIRTUAL_ENV := $(CURDIR)/.venv
 # The build finds LLVM through the environment's llvm-config.
 export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 
-.PHONY: develop demo lint test wheel test-integration bench fuzz
+.PHONY: develop demo lint test wheel test-integration bench gpu-install test-gpu bench-gpu fuzz
 .NOTPARALLEL:
 
 .venv/bin/uv:
@@ -68,6 +68,26 @@ bench: .venv/test.installed
 	python bench/paddle_calls.py
 	python bench/calls.py
 	python bench/recorded.py
+
+# With WHEEL=FILE, these use the python3 on your PATH and its PyTorch, Triton and pytest, and need no network or Rust.
+ifdef WHEEL
+GPU_PYTHON := env -u VIRTUAL_ENV PATH="$(USER_PATH)" PYTHONPATH="$(CURDIR)/build/wheel:$$PYTHONPATH" python3
+gpu-install:
+	$(GPU_PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target build/wheel $(WHEEL)
+else
+GPU_PYTHON := python
+gpu-install: .venv/test.installed .venv/gpu.installed
+	$(MAKE) develop PROFILE=release
+endif
+
+# Compiling takes most of the time, so it runs on many cores. BUNDLES=FOLDER names what tests/hardware/bundles.py made.
+test-gpu: gpu-install
+	$(GPU_PYTHON) -m pytest --quiet --numprocesses auto --maxprocesses 16 --dist worksteal tests/hardware
+	$(GPU_PYTHON) -m oarlock selftest
+
+bench-gpu: gpu-install
+	$(GPU_PYTHON) bench/gpu.py
+	$(GPU_PYTHON) bench/gpu_calls.py
 
 .venv/bin/cargo-fuzz: | .venv/bin/uv
 	cargo install --locked --root .venv cargo-fuzz

@@ -1,7 +1,9 @@
 """Plans that belong to a target: what an op and its kernels see of the device, descriptors, Gluon and formats."""
 
 import json
+import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import oarlock
@@ -235,3 +237,14 @@ def test_channels_last_is_kept_for_pytorch_and_copied_for_others(tmp_path):
     assert numbered(x.to("meta")).stride() == x.stride()
     for result in oarlock.load(tmp_path / "first.oar")(x), torch.from_numpy(numbered(x.numpy())):
         assert torch.equal(result, expected) and result.is_contiguous()
+
+
+def test_the_second_format_still_runs(tmp_path, two_threads):
+    """Never make this file again: it stands for what users have stored."""
+    path = shutil.copy(Path(__file__).parent / "stored/format-2.oar", tmp_path)
+    a = np.random.default_rng(0).integers(-3, 4, (40, 24)).astype(np.float16)
+    np.testing.assert_array_equal(oarlock.load(path, "matmul")(a[:33], a), a[:33] @ a.T)
+    assert oarlock.load(path, "processors_as_constant")(a)[1] == 2
+    x = torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    y = oarlock.load(path, "numbered")(x)
+    assert torch.equal(y, x + torch.arange(3)[:, None, None]) and y.stride() == x.stride()

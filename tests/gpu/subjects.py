@@ -82,7 +82,8 @@ def reversal(*kibibytes):
 
 @triton.jit
 def add_one_to_block(x):
-    tl.store(x + tl.arange(0, 256), tl.load(x + tl.arange(0, 256)) + 1)
+    i = tl.program_id(0) * 256 + tl.arange(0, 256)
+    tl.store(x + i, tl.load(x + i) + 1)
 
 
 @oarlock.op(mutates=["x"])
@@ -118,10 +119,6 @@ def set_blocks(arguments):
     arguments["c"].block_shape = [rows, columns]
 
 
-@triton.autotune(
-    [triton.Config({"BLOCK_M": m, "BLOCK_N": 32, "BLOCK_K": k}, pre_hook=set_blocks) for m, k in [(64, 16), (32, 32)]],
-    key=["M", "N", "K"],
-)
 @triton.jit
 def multiply_tiles(a, b, c, M, N, K, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr):
     row, column = tl.program_id(0) * BLOCK_M, tl.program_id(1) * BLOCK_N
@@ -131,13 +128,21 @@ def multiply_tiles(a, b, c, M, N, K, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexp
     c.store([row, column], total.to(c.dtype))
 
 
-@oarlock.op
-def descriptor_matmul(a, b):
-    """`a @ b.T`, written as Triton's tutorial writes its TMA matmul."""
-    (m, k), n = a.shape, b.shape[0]
-    c = oarlock.empty((m, n), a.dtype)
-    descriptors = [TensorDescriptor.from_tensor(it, [1, 1]) for it in (a, b, c)]
-    multiply_tiles[lambda meta: (triton.cdiv(m, meta["BLOCK_M"]), triton.cdiv(n, meta["BLOCK_N"]))](
-        *descriptors, m, n, k
-    )
-    return c
+def matmul_with(*tiles, **options):
+    """`a @ b.T`, written as Triton's tutorial writes its TMA matmul. Each tile is a config."""
+    blocks = [dict(zip(("BLOCK_M", "BLOCK_N", "BLOCK_K"), tile, strict=True)) for tile in tiles]
+    configs = [triton.Config(it, pre_hook=set_blocks, **options) for it in blocks]
+    kernel = triton.autotune(configs, key=["M", "N", "K"])(multiply_tiles)
+
+    @oarlock.op
+    def matmul(a, b):
+        (m, k), n = a.shape, b.shape[0]
+        c = oarlock.empty((m, n), a.dtype)
+        descriptors = [TensorDescriptor.from_tensor(it, [1, 1]) for it in (a, b, c)]
+        kernel[lambda meta: (triton.cdiv(m, meta["BLOCK_M"]), triton.cdiv(n, meta["BLOCK_N"]))](*descriptors, m, n, k)
+        return c
+
+    return matmul
+
+
+descriptor_matmul = matmul_with((64, 32, 16), (32, 32, 32))

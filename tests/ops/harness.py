@@ -53,18 +53,17 @@ def from_numpy(op, call):
     return as_tuple(op(**call))
 
 
-def from_torch(op, call):
+def from_torch(op, call, device="cpu"):
     import torch
 
     def there(x):
-        return (
-            torch.from_numpy(x.view(np.int16)).view(torch.bfloat16) if x.dtype.name == "bfloat16" else torch.tensor(x)
-        )
+        is_bf16 = x.dtype.name == "bfloat16"
+        return (torch.from_numpy(x.view(np.int16)).view(torch.bfloat16) if is_bf16 else torch.tensor(x)).to(device)
 
     def back(x):
         return x.view(torch.int16).numpy().view(ml_dtypes.bfloat16) if x.dtype == torch.bfloat16 else x.numpy()
 
-    return tuple(None if x is None else back(x) for x in as_tuple(op(**convert(call, there))))
+    return tuple(None if x is None else back(x.cpu()) for x in as_tuple(op(**convert(call, there))))
 
 
 def from_paddle(op, call):

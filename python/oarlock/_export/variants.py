@@ -50,7 +50,7 @@ class Collector:
         self._explorers: list[tuple[Explorer, list[Trace]]] = []
 
     def add_example(self, example: Any) -> None:
-        arguments = self._arguments(example)
+        arguments = self.specs(example)
         self._explore(arguments, self._box(arguments), True)
         # Paddle and C callers, and tensors in any other layout, need the row-major variants.
         plain = [dataclasses.replace(it, is_channels_last=False) if isinstance(it, Spec) else it for it in arguments]
@@ -78,7 +78,8 @@ class Collector:
         alike = (variant.trace for variant in self.variants if variant.trace.accepts == trace.accepts)
         return any(other.result_formulas() != trace.result_formulas() for other in alike)
 
-    def _arguments(self, example: Any) -> list[Any]:
+    def specs(self, example: Any) -> list[Any]:
+        """An example's arguments, as a trace takes them."""
         arguments = []
         for parameter, value in zip(self.op._parameters, bind_example(self.op, example), strict=True):
             if parameter.kind != "tensor":

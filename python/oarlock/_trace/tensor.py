@@ -78,12 +78,12 @@ class _Address:
         if divisor not in (1, 2, 4, 8, 16):
             self._refuse()
         trace, place = self._tensor.trace, self._tensor.place
-        address = self._tensor.offset * self._tensor.element_size()
+        offset = self._tensor.offset * self._tensor.element_size()
         if place.kind == "buffer":
             trace.aligned.add(place.number)
-        else:
-            address += Number(variable := make("misalignment", place.number), trace.values[variable], trace)
-        return address % divisor
+            return offset % divisor
+        start = Number(variable := make("misalignment", place.number), trace.values[variable], trace)
+        return start if type(offset) is int and (offset, divisor) == (0, 16) else (start + offset) % divisor
 
     def __and__(self, mask: int) -> Any:
         return self % (mask + 1)

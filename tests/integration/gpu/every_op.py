@@ -4,7 +4,7 @@ import oarlock
 import pytest
 from gpu.stand_in import check_layouts, recording
 from oarlock import ops
-from oarlock._gpu.selftest import calls
+from oarlock._gpu.cases import calls
 
 TARGETS = ["cuda:80", "cuda:90", "hip:gfx90a", "hip:gfx942"]
 
