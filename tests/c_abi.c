@@ -138,6 +138,40 @@ static void lent_threads(void) {
     CHECK(calls == 1);
 }
 
+static int blocks_taken, blocks_held;
+
+/* An odd address, since any alignment must do. */
+static void *take(void *is_full, size_t bytes) {
+    return is_full ? NULL : (blocks_taken++, blocks_held++, (char *)malloc(bytes + 1) + 1);
+}
+
+static void give_back(void *is_full, void *memory) {
+    (void)is_full;
+    blocks_held--, free((char *)memory - 1);
+}
+
+static void lent_memory(void) {
+    float data[] = {1, 3, 10, 30}, weight[] = {1, 5}, out[4] = {0};
+    int64_t shape[] = {1, 2, 1, 2};
+    DLTensor x = floats(data, 4, shape), w = floats(weight, 1, &shape[1]), y = floats(out, 4, shape);
+    oarlock_value arguments[] = {oarlock_tensor(&x), oarlock_tensor(&w), oarlock_none(), oarlock_int(2)};
+    const oarlock_op *norm = find("norm");
+    oarlock_allocator allocator = {take, give_back, NULL}, full = {take, give_back, &full};
+    REFUSED(oarlock_call_with_allocator(norm, arguments, 4, &y, 1, NULL, &full), OARLOCK_SYSTEM_FAILED, "allocator");
+    OK(oarlock_call_with_allocator(norm, arguments, 4, &y, 1, NULL, &allocator));
+    CHECK(blocks_taken > 0 && blocks_held == 0 && out[3] > 4.99f && out[3] < 5.01f);
+
+    size_t bytes;
+    OK(oarlock_workspace_size(norm, arguments, 4, &bytes));
+    void *workspace = malloc(bytes);
+    out[3] = 0;
+    REFUSED(oarlock_call_with_workspace(norm, arguments, 4, &y, 1, NULL, workspace, bytes - 1), OARLOCK_BAD_ARGUMENT, "too small");
+    CHECK(out[3] == 0);
+    OK(oarlock_call_with_workspace(norm, arguments, 4, &y, 1, NULL, workspace, bytes));
+    CHECK(out[3] > 4.99f && out[3] < 5.01f);
+    free(workspace);
+}
+
 /* With temporaries, tuned kernels and failures, and sizes that keep changing. */
 static void memory_stays_flat(long calls) {
     static float data[2 * 64], weight[2], out[2 * 64];
@@ -160,6 +194,7 @@ int main(int argc, char **argv) {
     refusals(argv[0]);
     layouts_and_results();
     lent_threads();
+    lent_memory();
     memory_stays_flat(atol(argv[2]));
     oarlock_bundle_close(bundle);
     printf("passed with %s\n", oarlock_version());

@@ -43,4 +43,4 @@ site=$(python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 VENDOR_HEADERS=$(printf '%s:' "$VENDOR/sid/usr/include" {"$site","$VENDOR/site-packages"}/nvidia/*/include)
 export VENDOR_HEADERS=${VENDOR_HEADERS%:}
 cargo test --locked --quiet -p oarlock-gpu --test headers -- --ignored
-pytest --quiet -s --exitfirst --tb=short tests/integration/gpu/{real_libraries,stand_in_libraries,every_op}.py
+pytest --quiet -s --exitfirst --tb=short tests/integration/gpu/{real_libraries,stand_in_libraries,old_driver,every_op}.py
