@@ -51,7 +51,7 @@ impl Exchange {
         let capsule = class.getattr("__dlpack_c_exchange_api__").ok()?.cast_into::<PyCapsule>().ok()?;
         let table: NonNull<Table> = capsule.pointer_checked(Some(c"dlpack_exchange_api")).ok()?.cast();
         // SAFETY: every version of the table begins with its version, which fixes the rest. It is never freed.
-        unsafe { (table.cast::<u32>().read() == MAJOR_VERSION).then(|| table.as_ref().view)?.map(Exchange) }
+        unsafe { if table.cast::<u32>().read() == MAJOR_VERSION { table.as_ref().view.map(Exchange) } else { None } }
     }
 
     /// Appends the sizes and then the strides to `numbers`. `None` for a tensor that no op can take.

@@ -102,7 +102,7 @@ pub fn check_storage(tensor: &Bound<PyAny>, layout: &Tensor) -> PyResult<()> {
     let storage = tensor.call_method0(intern!(py, "untyped_storage"))?;
     let bytes: u64 = storage.call_method0(intern!(py, "nbytes"))?.extract()?;
     let offset: u64 = tensor.call_method0(intern!(py, "storage_offset"))?.extract()?;
-    let needed = offset * layout.dtype.bytes() as u64 + (span.end - span.start);
+    let needed = offset * layout.dtype.bytes() + (span.end - span.start);
     if needed <= bytes {
         return Ok(());
     }

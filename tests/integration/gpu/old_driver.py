@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 
 import numpy as np
 import oarlock
@@ -30,4 +31,7 @@ def test_the_advice_works(script, stand_ins, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_PTXAS_PATH", ptxas)
     oarlock.export(
         oarlock.ops.attention, tmp_path / "a.oar", examples=[(np.ones((1, 2, 200, 64), "f2"),) * 3], targets=["cuda:80"]
+    )
+    assert "by ptxas 11.8" in subprocess.check_output(
+        [sys.executable, "-m", "oarlock", "inspect", tmp_path / "a.oar"], text=True
     )
