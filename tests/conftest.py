@@ -81,3 +81,13 @@ def stand_ins(tmp_path_factory):
     from gpu import stand_in
 
     return stand_in.build(tmp_path_factory.mktemp("drivers"))
+
+
+@pytest.fixture(params=["dygraph", "graph", "sot"])
+def mode(request):
+    """Converts a function or a layer for each of Paddle's ways to run it."""
+    from paddle.jit.sot.utils import min_graph_size_guard
+    from paddle_models import MODES
+
+    with min_graph_size_guard(0):  # SOT leaves small graphs to dygraph.
+        yield MODES[request.param]

@@ -12,6 +12,12 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 ANY_IMAGES = [InputSpec([None, 3, None, None], "float32")]
 IMAGE_SHAPES = (1, 3, 8, 8), (3, 3, 37, 45), (2, 3, 1, 1)
 
+MODES = {
+    "dygraph": lambda function: function,
+    "graph": lambda function: paddle.jit.to_static(function, full_graph=True, backend=None),
+    "sot": lambda function: paddle.jit.to_static(function, full_graph=False, backend=None),
+}
+
 norm = runpy.run_path(str(EXAMPLES / "group_norm/norm.py"))["norm"]
 
 

@@ -19,6 +19,11 @@ def put(out, value):
     tl.store(out, value)
 
 
+@triton.jit
+def put_address(out, x):
+    tl.store(out, x.to(tl.int64))
+
+
 def product(x, y=None, gain=1.0, shift=-0.0, out=None):
     out = oarlock.empty_like(x) if out is None else out
     multiply_add[(triton.cdiv(x.numel(), 16),)](x, y, out, x.numel(), gain, shift)

@@ -1,5 +1,9 @@
 """Ops as Paddle's custom operators, in dygraph and under `to_static`."""
 
+import gc
+import shutil
+from pathlib import Path
+
 import numpy as np
 import oarlock
 import paddle
@@ -9,18 +13,7 @@ import triton
 import triton.language as tl
 from paddle.jit.sot.utils import min_graph_size_guard, strict_mode_guard
 from paddle.static import InputSpec
-
-MODES = {
-    "dygraph": lambda function: function,
-    "graph": lambda function: paddle.jit.to_static(function, full_graph=True, backend=None),
-    "sot": lambda function: paddle.jit.to_static(function, full_graph=False, backend=None),
-}
-
-
-@pytest.fixture(params=MODES)
-def mode(request):
-    with min_graph_size_guard(0):  # SOT leaves small graphs to dygraph.
-        yield MODES[request.param]
+from paddle_models import MODES
 
 
 def random(*shape, dtype="float32", trained=False):
@@ -278,6 +271,40 @@ def test_backward_notices_that_its_input_was_written():
         loss.backward()
 
 
+class Frozen(paddle.nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.trained, self.frozen = self.create_parameter([3]), self.create_parameter([3])
+        self.frozen.stop_gradient = True
+
+    def forward(self, x):
+        return ops.half_gradient(self.trained, self.frozen) + ops.half_gradient(x, self.frozen * 2)
+
+
+def test_unfreezing_what_has_no_gradient_gives_no_nan(mode):
+    model = mode(Frozen())
+    model(random(3)).sum().backward()
+    assert_close(model.trained.grad, model.frozen)
+    model.frozen.stop_gradient = False
+    if mode is MODES["graph"]:  # Paddle does not build it again, so its own operators give none either.
+        model(random(3)).sum().backward()
+        assert model.frozen.grad is None
+        return
+    with pytest.raises(RuntimeError, match="half_gradient returns no gradient for `y`"):
+        model(random(3)).sum().backward()
+
+
+def test_a_missing_gradient_is_an_error_when_a_loop_comes_to_need_it():
+    def run(x):
+        y = paddle.ones([3])
+        for _ in range(paddle.full([], 2, "int64")):
+            y = ops.half_gradient(x, y)
+        return y.sum()
+
+    with pytest.raises(RuntimeError, match="half_gradient returns no gradient for `y`"):
+        MODES["graph"](run)(random(3, trained=True)).backward()
+
+
 def test_a_second_derivative_is_an_error():
     x = random(3, trained=True)
     [slope] = paddle.grad(ops.scale(x, x).sum(), x, create_graph=True)
@@ -311,22 +338,6 @@ def test_an_integer_tensor_does_not_cost_later_calls_their_gradients():
     assert x.grad.tolist() == [5] * 3
 
 
-def test_a_write_that_a_graphs_branch_would_lose_is_an_error():
-    def outer(total):
-        if total.sum() > 0:
-            ops.increase(total)
-        return total * 1
-
-    def inner(total):
-        if total.sum() > 0:
-            total = ops.increase(total * 1)
-        return total * 1
-
-    with pytest.raises(RuntimeError, match="increase writes to total inside an `if` or a loop"):
-        MODES["graph"](outer)(paddle.ones([2]))
-    assert MODES["graph"](inner)(paddle.ones([2])).tolist() == [2, 2]
-
-
 def test_a_random_draw_is_warned_of():
     with pytest.warns(UserWarning, match="generator of paddle"):
         oarlock.op(name="f")(lambda x: x[: paddle.randint(1, 2).item()])(random(2))
@@ -346,6 +357,62 @@ def test_a_backward_op_may_be_attached_late_and_must_fit():
 
     with pytest.raises(ValueError, match="a gradient of another shape for `x`"):
         my_grad_op(x).sum().backward()
+
+
+@pytest.mark.parametrize("mode", ["dygraph", "sot"], indirect=True)  # A full graph takes it for a plain one.
+def test_a_distributed_tensor_is_refused_for_what_it_is(mode):
+    def run(x):
+        return ops.scale(x)
+
+    mesh = paddle.distributed.ProcessMesh([0], dim_names=["x"])
+    whole = random(2, 2)
+    spread = paddle.distributed.shard_tensor(whole.clone(), mesh, [paddle.distributed.Shard(0)])
+    ops.scale(whole), ops.increase(whole.clone())  # A warm call checks less.
+    for op in mode(run), ops.increase:
+        with pytest.raises(Exception, match=r"is a distributed tensor.*unshard_dtensor"):
+            op(spread)
+    assert_close(ops.scale(paddle.distributed.unshard_dtensor(spread)), whole)
+
+
+@pytest.mark.parametrize("use", ["plain", "trained"])
+def test_loading_again_and_again_leaks_nothing(use, tmp_path):
+    def mappings():
+        gc.collect()
+        return len(Path("/proc/self/maps").read_text().splitlines())
+
+    oarlock.export(ops.scale, tmp_path / "0", examples=[(np.ones(3, np.float32),)], targets=["cpu:baseline"])
+    x, counts = random(3, trained=use == "trained"), []
+    for number in range(40):
+        # Only an op that Paddle cannot be holding is freed, so only there may each be a new one.
+        path = shutil.copy(tmp_path / "0", tmp_path / f"copy{number * (use == 'plain')}")
+        y = oarlock.load(path)(x, gain=2)
+        if number in (9, 39):
+            counts.append(mappings())
+        if use == "trained":
+            y.sum().backward()
+        assert_close(y, x * 2)
+    assert counts[1] - counts[0] < 20
+
+
+def test_an_op_may_get_the_address_of_one_that_is_gone():
+    def times(gain):
+        return oarlock.op(name="f")(lambda x: ops.product(x, gain=gain * 1.0))
+
+    x = random(3)
+    for gain in range(6):
+        op = times(gain)
+        assert_close(op(x), x * gain)
+        del op
+        gc.collect(1)
+
+
+def test_a_loaded_op_in_every_mode(mode, tmp_path):
+    def run(x):
+        return loaded(x + 1, gain=2)
+
+    oarlock.export(ops.scale, tmp_path / "scale.oar", examples=[(np.ones(3, np.float32),)], targets=["cpu:baseline"])
+    loaded = oarlock.load(tmp_path / "scale.oar")
+    assert_close(mode(run)(x := random(3)), (x + 1) * 2)
 
 
 def test_errors_name_their_cause():

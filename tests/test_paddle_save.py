@@ -158,6 +158,19 @@ def test_a_saved_model_can_be_trained_and_saved_again(tmp_path):
     np.testing.assert_allclose(predict(save(model, tmp_path / "again/model"), x)[0], 9 * x * x, rtol=1e-6)
 
 
+def test_a_loaded_model_trains_beside_a_gradient_that_is_missing_and_not_needed(tmp_path):
+    class Frozen(Calling):
+        def forward(self, x):
+            return ops.half_gradient(self.weight, x)
+
+    path = save(Frozen(None), tmp_path / "model", [InputSpec([1], stop_gradient=True)])
+    load_op_meta_info_and_register_op(f"{path}_package.so")
+    model = paddle.jit.load(str(path))
+    model.train()
+    model(paddle.full([1], 3.0)).backward()
+    assert model.parameters()[0].grad.tolist() == [3]
+
+
 def test_paddles_options_and_several_functions(tmp_path):
     class Two(nn.Layer):
         @paddle.jit.to_static(input_spec=ANY_ROWS, full_graph=True)
@@ -213,7 +226,7 @@ def cut_short(file):
     [
         ("ops.txt", Path.unlink, "must stay beside"),
         ("ops.txt", cut_short, "cut short"),
-        ("ops.txt", lambda file: file.write_text("oarlock-paddle 2\n"), "later release"),
+        ("ops.txt", lambda file: file.write_text("oarlock-paddle 3\n"), "later release"),
         ("liboarlock.so", Path.unlink, "liboarlock.so"),
         ("*.oar", cut_short, "truncated|cut short|damaged"),
     ],

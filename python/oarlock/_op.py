@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, overload
 
 from . import _native
+from ._opaque import OpaqueToPaddle
 from ._signature import Parameter, make_binder, read_parameters
 
 Caller = Callable[["Op", tuple[Any, ...]], list[Any]]
@@ -32,20 +33,8 @@ by_id: weakref.WeakValueDictionary[str, "Op"] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
 
 
-class _Opaque:
-    """Tells Paddle's `to_static` to call an object as it is."""
-
-    def need_transform(self, mode: object) -> bool:
-        return False
-
-    def need_capture_control_flow(self) -> bool:
-        return False
-
-
-class Op:
+class Op(OpaqueToPaddle):
     """An operator. Call it as its function, with NumPy, PyTorch or Paddle tensors."""
-
-    ___jit_transform_options___ = _Opaque()
 
     def __init__(self, name: str, parameters: tuple[Parameter, ...], function: Callable[..., Any] | None) -> None:
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
@@ -53,6 +42,7 @@ class Op:
         self._bind = make_binder(name, parameters)
         for field in ("__module__", "__doc__"):
             setattr(self, field, getattr(function, field, None))
+        self.__module__ = self.__module__ or "oarlock"  # Paddle's SOT fails on None.
         self.__signature__ = inspect.signature(function or self._bind)
         self.name = self.__name__ = self.__qualname__ = name
         self._pickled_name: str = getattr(function, "__qualname__", name)

@@ -1,5 +1,6 @@
 """Saves and speeds up Paddle models. Calling an op on Paddle's tensors needs no import of this."""
 
+from . import _version  # noqa: F401
 from ._optimize import optimize
 from ._package import repackage
 from ._save import save

@@ -1,5 +1,6 @@
 """Calls an op on Paddle's tensors. Dygraph is handled here, and graphs in `_graph.py`."""
 
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -29,12 +30,22 @@ class _Recipe(NamedTuple):
     # The inputs that are passed as they are. The attribute has a `{}` for each, for its view.
     uncopied: list[int]
     all_new: bool
+    owner: int = 0  # The id of the op.
 
 
 # By `PaddleCaller`'s key, for the last such call. If other tensors give other results, the shim refuses it.
 _recipes: dict[bytes, _Recipe] = {}
 # The operator and attribute of those recipes that only run their operator.
 _shortcuts: dict[bytes, tuple[str, str]] = {}
+_watched: weakref.WeakSet[Op] = weakref.WeakSet()
+
+
+def _forget(owner: int) -> None:
+    """A key holds its op's address, which another op may get next."""
+    for key, recipe in _recipes.copy().items():
+        if recipe.owner == owner:
+            _shortcuts.pop(key, None)
+            _recipes.pop(key, None)
 
 
 def _call_slowly(op: Op, arguments: Sequence[Any], key: bytes | None, failure: BaseException | None) -> list[Any]:
@@ -66,7 +77,7 @@ def _raise_for(failure: BaseException) -> NoReturn:
 
 
 def _follow(recipe: _Recipe, arguments: Sequence[Any]) -> list[Any]:
-    call, inputs, uncopied, all_new = recipe
+    call, inputs, uncopied, all_new, _ = recipe
     attribute, passed = call.attribute, arguments
     if uncopied:
         passed, views = list(arguments), []
@@ -99,11 +110,14 @@ def _call_anew(op: Op, arguments: Sequence[Any], key: bytes | None) -> list[Any]
     uncopied = [i for i in inputs if i in written or (op._parameters[i].strided and not wanted)]
     words = {i: ("g" if i in wanted else "c") + "w" * (i in written) + " {}" * (i in uncopied) for i in inputs}
     prepared = _operators.prepare(op, specs, words, in_graph=False)
-    recipe = _Recipe(prepared, inputs, uncopied, all_new=not written and None not in prepared.results)
+    recipe = _Recipe(prepared, inputs, uncopied, not written and None not in prepared.results, id(op))
     if key:
         if len(_recipes) >= _MOST_RECIPES:
             _recipes.clear()
             _shortcuts.clear()
+        if op not in _watched:
+            _watched.add(op)
+            weakref.finalize(op, _forget, id(op)).atexit = False
         _recipes[key] = recipe
         _shortcuts.pop(key, None)
         if recipe.all_new and not uncopied:

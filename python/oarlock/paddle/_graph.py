@@ -4,13 +4,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import paddle
-from paddle.jit.dy2static.parameter_recorder import _global_inplace_map
-from paddle.jit.sot.opcode_translator.executor.opcode_executor import OpcodeExecutorBase
-from paddle.jit.sot.utils.exceptions import SotExtraInfo
 
 from .._op import Op
 from .._signature import Spec
-from . import _operators
+from . import _barriers, _hooks, _operators, _writes
 from ._operators import Call
 
 
@@ -28,52 +25,52 @@ def call(op: Op, arguments: Sequence[Any]) -> list[Any]:
     if not paddle.framework.in_pir_mode():
         raise RuntimeError(f"{op.name}: Oarlock's ops need Paddle's PIR graphs, which FLAGS_enable_pir_api turns off")
     specs = _operators.specs_of(op, arguments, (paddle.Tensor, paddle.pir.Value))
-    arguments = list(arguments)
+    values = {i: paddle.pir.core._convert_into_value(arguments[i]) for i in op._tensors if specs[i] is not None}
+    frozen = [index for index, value in values.items() if value.stop_gradient and "float" in specs[index].dtype]
+    lacking = _without_gradient(op, specs) if frozen else []
     inputs, words = {}, {}
-    for index, spec in enumerate(specs):
-        if isinstance(spec, Spec):
-            value = arguments[index] = _latest(arguments[index])
-            role = "c" if "float" not in spec.dtype else "p" if value.stop_gradient else "g"
-            # Paddle takes a tensor with no axes for a missing one. A view of it could not be written back.
-            inputs[index] = value if spec.shape else paddle.stack([value])
-            written, view = "w" * op._parameters[index].mutated, "" if spec.shape else " v"
-            words[index] = f"{role}{written}{view} #{spec.dtype}{list(spec.shape)}".replace(", ", ",")
-    written_indices = [index for index in inputs if op._parameters[index].mutated]
-    if written_indices and OpcodeExecutorBase.call_stack:
-        # SOT would go on using the value from before the write.
-        error = RuntimeError(f"{op.name} writes in place")
-        SotExtraInfo(need_breakgraph=True).attach(error)
-        raise error
-    for index in written_indices:
-        if not _is_of_this_block(arguments[index]):
-            raise RuntimeError(
-                f"{op.name} writes to {op._parameters[index].name} inside an `if` or a loop on a tensor, and Paddle "
-                "would lose a write to what was made outside it; call the op outside, or on a copy that you assign"
-            )
+    for index, value in values.items():
+        spec, parameter = specs[index], op._parameters[index]
+        role = "g" if "float" in spec.dtype else "c"
+        # Paddle's backward pass takes a tensor with no axes for a missing one.
+        if spec.shape or role == "c":
+            view = ""
+        elif parameter.mutated and value.stop_gradient:
+            role, view = "c", ""
+        else:
+            # Only a reshape carries a write back, but Paddle refuses its own writes to what has been reshaped.
+            value, view = paddle.reshape(value, [1]) if parameter.mutated else paddle.stack([value]), " v"
+        if index in frozen and index in lacking:
+            # It may come to need a gradient after all, as in the second turn of a loop.
+            refusal = f"the backward op of {op.name} returns no gradient for `{parameter.name}`"
+            role, value = "p", _barriers.share(value, value, refusal)
+        inputs[index] = value
+        words[index] = f"{role}{'u' * parameter.mutated}{view} #{spec.dtype}{list(spec.shape)}".replace(", ", ",")
 
     prepared = _operators.prepare(op, specs, words, in_graph=True)
-    sites[prepared.attribute] = Site(op, tuple(specs), prepared)
+    sites[prepared.attribute] = Site(_operators.kept(op), tuple(specs), prepared)
     outputs = paddle._C_ops._run_custom_op(prepared.operator, *inputs.values(), prepared.attribute)
+    written = [index for index in inputs if op._parameters[index].mutated]
     if not paddle.is_grad_enabled():
-        for output in outputs[: len(outputs) - len(written_indices)]:
+        for output in outputs:
             output.stop_gradient = True
-    for index, after in zip(written_indices, outputs[len(outputs) - len(written_indices) :], strict=True):
-        if not specs[index].shape:
-            after = paddle.assign(paddle.gather(after, paddle.zeros([], "int64")), arguments[index])
-        # Later readers must depend on the write, or saving would prune it.
-        _global_inplace_map.add(paddle.static.default_main_program(), arguments[index], after)
-        arguments[index] = after
-    return prepared.arrange(outputs, arguments)
+    for result, index in enumerate(written, len(outputs) - len(written)):
+        if not inputs[index].stop_gradient:
+            outputs[result].stop_gradient = False
+        operator, operand = outputs[result].get_defining_op(), list(inputs).index(index)
+        _hooks.record(_writes.Write(operator, operand, result, op.name, op._parameters[index].name))
+    return prepared.arrange(outputs, [values.get(index) for index in range(len(arguments))])
 
 
-def _latest(tensor: Any) -> Any:
-    value = paddle.pir.core._convert_into_value(tensor)
-    written = _global_inplace_map.get(paddle.static.default_main_program(), value)
-    return value if written is None else written
-
-
-def _is_of_this_block(value: Any) -> bool:
-    block = paddle.pir.get_current_insertion_point().block()
-    if block == paddle.static.default_main_program().global_block():
-        return True
-    return any(result.is_same(value) for operator in block.ops for result in operator.results())
+def _without_gradient(op: Op, specs: Sequence[Any]) -> list[int]:
+    """The arguments for which the backward op returns None."""
+    if not op._backward:
+        return []
+    results = dict(enumerate(op._infer(tuple(specs))))
+    new = {index: Spec(tuple(item[0]), item[1]) for index, item in results.items() if isinstance(item, tuple)}
+    arguments = [specs[index] if kind == "argument" else new.get(index) for kind, index in op._backward_sources]
+    try:
+        gradients = op._backward._infer(tuple(arguments))
+    except Exception:  # Inference needs no backward op, and training will meet the same error.
+        return []
+    return [index for index, gradient in zip(op._tensors, gradients, strict=False) if gradient is None]

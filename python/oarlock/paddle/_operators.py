@@ -4,6 +4,7 @@ import ctypes
 import functools
 import secrets
 import threading
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,11 +15,14 @@ from .. import _native
 from .._dtypes import dtype_of
 from .._op import Op
 from .._signature import Spec
-from . import _shim, _words
+from . import _precision, _shim, _words
 
 _lock = threading.RLock()
-# Paddle cannot forget an operator, so these keep their ops for good.
-_keys: dict[tuple[Op, Op | None], str] = {}
+# By op, and then by its backward op. Nothing may call the shim with a key whose op is gone.
+_keys: weakref.WeakKeyDictionary[Op, dict[Op | None, str]] = weakref.WeakKeyDictionary()
+# A graph or a pending gradient may outlive its op, and Paddle does not tell us when it ends. So those ops are kept for
+# good, and one serves for all that were loaded from the same bundle.
+_kept: dict[object, Op] = {}
 _names: set[str] = set()
 
 
@@ -57,19 +61,31 @@ def backward_sources(op: Op) -> str:
     return ",".join(f"{kind[0]}{index}" for kind, index in op._backward_sources) if op._backward else ""
 
 
+def _identity(op: Op) -> object:
+    return op if op._function else (op.name, op._path, op._bundle, op._backward and _identity(op._backward))
+
+
+def kept(op: Op) -> Op:
+    found = _kept.setdefault(identity := _identity(op), op)
+    # It may have been given another backward op since.
+    return found if _identity(found) == identity else _kept.setdefault(op, op)
+
+
 def _key(op: Op) -> str:
     with _lock:
-        if (op, op._backward) not in _keys:
+        keys = _keys.setdefault(op, {})
+        if op._backward not in keys:
             # Random, so that a model from plain `paddle.jit.save` cannot find some other op in another process.
             key = make_key(op, secrets.token_hex(8))
             texts = [text.encode() for text in (_native.__file__, key, op.name, tensor_names(op))]
             backward = op._backward._native.handle if op._backward else None
             _check(_library().oarlock_shim_add_op(*texts, op._native.handle, backward, backward_sources(op).encode()))
-            _keys[op, op._backward] = key
-        return _keys[op, op._backward]
+            weakref.finalize(op, _library().oarlock_shim_remove_op, key.encode()).atexit = False
+            keys[op._backward] = key
+        return keys[op._backward]
 
 
-def _register(name: str, form: str) -> None:
+def register(name: str, form: str) -> None:
     with _lock:
         if name not in _names:
             _check(_library().oarlock_shim_add_operator(name.encode(), form.encode()))
@@ -86,6 +102,7 @@ class Call:
     operator: str
     attribute: str
     results: list[_words.Result]
+    half_specs: tuple[Any, ...] | None  # The arguments under Paddle's mixed precision, if the op takes them.
 
     def arrange(self, outputs: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
         new = iter(outputs)
@@ -97,8 +114,7 @@ class Call:
 def prepare(op: Op, specs: Sequence[Any], tensor_words: dict[int, str], *, in_graph: bool) -> Call:
     """`specs` are the arguments with a `Spec` for each tensor, and `tensor_words` has each tensor's words."""
     results = op._infer(tuple(specs))
-    key = _key(op)
-    words, form = [key], ""
+    words, form = [], ""
     for index, (parameter, value) in enumerate(zip(op._parameters, specs, strict=True)):
         if parameter.kind != "tensor":
             words.append(_words.attribute(parameter, value))
@@ -107,16 +123,26 @@ def prepare(op: Op, specs: Sequence[Any], tensor_words: dict[int, str], *, in_gr
         else:
             words.append(tensor_words[index])
             form += words[-1].split()[0].replace("p", "g")
-    words += [_words.result(item, typed=in_graph) for item in results]
+    half = _precision.in_half(op, specs, results) if in_graph else None
+    for index, item in enumerate(results):
+        words.append(_words.result(item, typed=in_graph))
+        if half and isinstance(item, tuple):
+            words.append(f"H{half.results[index][1]}")
+    if in_graph:
+        written = [index for index in op._mutated if specs[index] is not None]
+        words += [_words.written(specs[index], is_view="v" in tensor_words[index].split()) for index in written]
     form += "".join("T" for item in results if isinstance(item, tuple))
     if "g" in form and op._backward:
         form += "k" * any(kind == "out" for kind, _ in op._backward_sources)
     elif "g" in form and not in_graph:  # A graph takes the shapes of gradients from the inputs.
         form += "x"
+    key = _key(kept(op) if in_graph or "g" in form else op)
+    if half:
+        form += f"_{half.letters}"
     # Dygraph copies its whole table of custom operators at each call. So ops share operators there.
     operator = f"{key if in_graph else 'oarlock'}_{form}"
-    _register(operator, form)
-    return Call(key, form, operator, " ".join(words), results)
+    register(operator, form)
+    return Call(key, form, operator, " ".join([key, *words]), results, half.specs if half else None)
 
 
 def specs_of(op: Op, arguments: Sequence[Any], tensor_types: Any) -> list[Any]:
@@ -132,6 +158,11 @@ def specs_of(op: Op, arguments: Sequence[Any], tensor_types: Any) -> list[Any]:
                     "learns only when it runs. Take the size from a tensor inside the op."
                 )
         elif isinstance(value, tensor_types):
+            if value.is_dist():
+                raise TypeError(
+                    f"{op.name}: `{parameter.name}` is a distributed tensor, and an op cannot know how to divide its "
+                    "work. Pass it through paddle.distributed.unshard_dtensor first."
+                )
             specs[index] = Spec(tuple(value.shape), str(dtype_of(value.dtype)))
         elif value is not None:
             raise TypeError(f"{op.name}: `{parameter.name}` must be a Paddle tensor too, not {type(value).__name__}")

@@ -6,7 +6,7 @@
     model_package/files.txt          The names of Paddle's own files, so that saving again can remove those left over.
     model_package/ops.txt            Lines of words, which `shim/package.h` reads:
 
-        oarlock-paddle 1
+        oarlock-paddle 2
         op <key> <name> <names of its tensors> [<name of the backward op> <sources of that op's arguments>]
         operator <key>_<form> <form>
         end
@@ -23,7 +23,7 @@ from pathlib import Path
 from .._op import Op
 from . import _files, _operators, _shim
 
-_FORMAT_LINE = "oarlock-paddle 1"
+_FORMAT_LINES = "oarlock-paddle 1", "oarlock-paddle 2"
 _RUNTIME = Path(__file__).parents[1] / "lib" / "liboarlock.so"
 
 
@@ -88,7 +88,7 @@ def write(path: Path, ops: list[Packed], paddle_files: Iterable[Path] | None = N
     _write_libraries(folder)
     for op in ops:
         (folder / f"{op.key}.oar").write_bytes(op.bundle)
-    lines = [_FORMAT_LINE, *dict.fromkeys(line for op in ops for line in op.lines), "end", ""]
+    lines = [_FORMAT_LINES[-1], *dict.fromkeys(line for op in ops for line in op.lines), "end", ""]
     (folder / "ops.txt").write_text("\n".join(lines), "utf-8")
     if paddle_files is not None:
         (folder / "files.txt").write_bytes(b"".join(bytes(name) + b"\n" for name in paddle_files))
@@ -116,7 +116,7 @@ def repackage(path: str | os.PathLike[str]) -> None:
     listing = _folder(path) / "ops.txt"
     if not listing.is_file():
         raise FileNotFoundError(f"{listing} is missing; pass the path that `oarlock.paddle.save` was given")
-    if listing.read_bytes().partition(b"\n")[0] != _FORMAT_LINE.encode():
+    if listing.read_bytes().partition(b"\n")[0].decode(errors="replace") not in _FORMAT_LINES:
         raise ValueError(f"{listing} is damaged, or from a later release of Oarlock")
     with _files.update(path) as update:
         _write_libraries(update.new / listing.parent.name)

@@ -1,5 +1,6 @@
 """Saves a model with `paddle.jit.save`, then exports each op for the calls that the saved graphs make."""
 
+import contextlib
 import os
 import re
 import traceback
@@ -104,7 +105,7 @@ def _export(
     keys: dict[str, str], ranges: Ranges, targets: Sequence[str], max_variants: int
 ) -> dict[str, _package.Packed]:
     """`keys` has the key of each attribute. Each op gets a bundle of its own, since two may have one name."""
-    from .. import _export, _targets
+    from .. import _targets
 
     _targets.expand(targets)  # A wrong one is an error even if nothing is compiled.
     sites: dict[str, list[_graph.Site]] = {key: [] for key in keys.values()}
@@ -123,13 +124,27 @@ def _export(
             continue
         op = calls[0].op
         if op in traced:
-            examples = [{p.name: value for p, value in zip(op._parameters, site.specs, strict=True)} for site in calls]
             own = {name: span for name, span in ranges.items() if _concerns(name, op)}
-            bundle = _export.build({op: examples}, own, targets, max_variants)
+            bundle = _build(op, calls, own, targets, max_variants)
         else:
             bundle = op._bundle
         packed[key] = _package.pack(op, bundle, {site.call.form for site in calls})
     return packed
+
+
+def _build(op: Op, calls: list[_graph.Site], ranges: Ranges, targets: Sequence[str], max_variants: int) -> bytes:
+    from .. import _export
+
+    def build(all_specs: list[tuple[Any, ...]], most: int) -> bytes:
+        examples = [{p.name: value for p, value in zip(op._parameters, specs, strict=True)} for specs in all_specs]
+        return _export.build({op: examples}, ranges, targets, most)
+
+    own, in_half = [site.specs for site in calls], [site.call.half_specs for site in calls if site.call.half_specs]
+    if in_half and any(target.startswith(("cuda", "hip")) for target in targets):
+        # The GPU predictor may ask for float16. An op that does not compile for it runs as it was built.
+        with contextlib.suppress(Exception):
+            return build(own + in_half, 2 * max_variants)
+    return build(own, max_variants)
 
 
 def _concerns(range_name: str, op: Op) -> bool:

@@ -41,6 +41,7 @@ struct Argument {
     std::vector<int64_t> integers;  // A list, or the sizes and then the strides of a view.
     std::string string;
     bool written = false, is_view = false;
+    phi::DataType dtype = phi::DataType::UNDEFINED;  // Of a tensor in a graph, when that was built.
 
     bool is_input() const { return letter == CONSTANT || has_gradient(); }
     bool has_gradient() const { return letter == NEEDS_GRADIENT || letter == MAY_NEED_GRADIENT; }
@@ -48,8 +49,13 @@ struct Argument {
 
 struct Result {
     bool is_new;
-    int32_t argument;       // As in `oarlock_result`.
-    std::string_view type;  // Of a new tensor in a graph: "dtype:sizes".
+    int32_t argument;  // As in `oarlock_result`.
+};
+
+// What a graph declares for an output of an operator.
+struct Output {
+    phi::DataType dtype, dtype_in_half;
+    std::vector<int64_t> shape;
 };
 
 inline const std::string &attribute_of(const std::vector<paddle::any> &attributes) {
@@ -61,6 +67,8 @@ struct Call {
     std::string_view key;
     std::vector<Argument> arguments;
     std::vector<Result> results;
+    std::vector<Output> outputs;  // None in dygraph.
+    bool has_half = false;
 
     explicit Call(std::string_view text) {
         key = take(text, ' ');
@@ -74,12 +82,17 @@ struct Call {
 private:
     Argument &add(char letter, oarlock_value value) { return arguments.emplace_back(Argument{letter, value, {}, {}}); }
 
+    void declare(std::string_view type) {
+        phi::DataType dtype = paddle_dtype(take(type, ':'));
+        outputs.push_back({dtype, dtype, numbers(type)});
+    }
+
     void read(char letter, std::string_view rest) {
         switch (letter) {
         case CONSTANT:
         case NEEDS_GRADIENT:
         case MAY_NEED_GRADIENT:
-            add(letter, oarlock_tensor(nullptr)).written = rest == "w";
+            add(letter, oarlock_tensor(nullptr)).written = !rest.empty();
             break;
         case 'v':
             arguments.at(arguments.size() - 1).is_view = true;
@@ -113,15 +126,26 @@ private:
             break;
         }
         case 'N':
-            results.push_back({false, -1, {}});
+            results.push_back({false, -1});
             break;
         case 'A':
-            results.push_back({false, static_cast<int32_t>(number(rest)), {}});
+            results.push_back({false, static_cast<int32_t>(number(rest))});
             break;
         case 'T':
-            results.push_back({true, -1, rest});
+            results.push_back({true, -1});
+            if (!rest.empty()) declare(rest);
+            break;
+        case 'W':
+            declare(rest);
+            break;
+        case 'H':
+            has_half = true;
+            outputs.at(outputs.size() - 1).dtype_in_half = paddle_dtype(rest);
             break;
         case '#':
+            arguments.at(arguments.size() - 1).dtype = paddle_dtype(take(rest, '['));
+            break;
+        case '@':
             break;
         default:
             fail(OARLOCK_BAD_BUNDLE, "an Oarlock operator's attribute is damaged, or from a later release");

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "failure.h"
-#include "paddle/phi/api/include/tensor.h"
+#include "phi.h"
 
 namespace shim {
 
@@ -41,43 +41,73 @@ inline std::string paddle_version() {
     return text.rfind(label, 0) == 0 ? text.substr(label.size(), text.find('\n') - label.size()) : "";
 }
 
-#if defined(PADDLE_WITH_CUDA) || defined(PADDLE_WITH_HIP)
-static_assert(std::is_same_v<decltype(&paddle::Tensor::stream), gpuStream_t (paddle::Tensor::*)() const>);
-static_assert(std::is_pointer_v<gpuStream_t>);
-#endif
+// Members of `phi::GPUContext`, whose first base is `DeviceContext`, and the thread's current device.
+constexpr char GPU_STREAM[] = "_ZNK3phi10GPUContext6streamEv", GPU_WAIT[] = "_ZNK3phi10GPUContext4WaitEv",
+               CURRENT_GPU[] = "_ZN3phi8backends3gpu18GetCurrentDeviceIdEv",
+               SELECT_GPU[] = "_ZN3phi8backends3gpu11SetDeviceIdEi";
 
 struct Gpu {
-    void *(*stream)(const paddle::Tensor *);
+    void *(*stream)(const phi::DeviceContext *);
+    void (*wait)(const phi::DeviceContext *);
+    int (*current)();
+    void (*select)(int);
     DLDeviceType type;
 };
 
+inline bool is_gpu_build() {
+    static const bool found = find_in_paddle(GPU_STREAM);
+    return found;
+}
+
 inline const Gpu &gpu() {
     static const Gpu found = [] {
-        void *stream = find_in_paddle("_ZNK6paddle6Tensor6streamEv");
-        Dl_info owner;
-        if (!stream || !dladdr(stream, &owner)) fail(OARLOCK_SYSTEM_FAILED, "this Paddle has no GPU streams");
+        Gpu gpu;
+        auto bind = [](auto &function, const char *symbol) {
+            function = reinterpret_cast<std::decay_t<decltype(function)>>(find_in_paddle(symbol));
+            if (!function) fail(OARLOCK_SYSTEM_FAILED, std::string("this Paddle's GPU support lacks ") + symbol);
+        };
+        bind(gpu.stream, GPU_STREAM);
+        bind(gpu.wait, GPU_WAIT);
+        bind(gpu.current, CURRENT_GPU);
+        bind(gpu.select, SELECT_GPU);
         // Paddle calls either vendor's device "GPU". Its ROCm build is the one that links HIP.
+        Dl_info owner;
+        dladdr(reinterpret_cast<void *>(gpu.stream), &owner);
         void *library = dlopen(owner.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-        bool rocm = library && dlsym(library, "hipGetDevice");
-        return Gpu{reinterpret_cast<decltype(Gpu::stream)>(stream), rocm ? kDLROCM : kDLCUDA};
+        gpu.type = library && dlsym(library, "hipGetDevice") ? kDLROCM : kDLCUDA;
+        return gpu;
     }();
     return found;
 }
 
+inline bool is_gpu(const phi::Place &place) { return place.GetType() == phi::AllocationType::GPU; }
+
 inline DLDevice device_of(const phi::Place &place) {
-    switch (place.GetType()) {
-    case phi::AllocationType::CPU:
-    case phi::AllocationType::GPUPINNED:
-        return {kDLCPU, 0};
-    case phi::AllocationType::GPU:
-        return {gpu().type, place.GetDeviceId()};
-    default:
-        fail(OARLOCK_NOT_COVERED, "Oarlock's ops do not run on " + place.DebugString());
-    }
+    return is_gpu(place) ? DLDevice{gpu().type, place.GetDeviceId()} : DLDevice{kDLCPU, 0};
 }
 
-inline void *stream_of(const paddle::Tensor &tensor) {
-    return tensor.place().GetType() == phi::AllocationType::GPU ? gpu().stream(&tensor) : nullptr;
+// Paddle's kernels expect their device to be the thread's current one.
+class CurrentDevice {
+public:
+    explicit CurrentDevice(const phi::Place &place) {
+        if (!is_gpu(place) || gpu().current() == place.GetDeviceId()) return;
+        before = gpu().current();
+        gpu().select(place.GetDeviceId());
+    }
+
+    ~CurrentDevice() {
+        if (before >= 0) gpu().select(before);
+    }
+
+private:
+    int before = -1;
+};
+
+// The stream and allocator that Paddle's own kernels get: a predictor with a stream of its own sets them for its thread.
+// `Tensor::stream` and `paddle::experimental` use one cache for the process instead, which each such predictor
+// overwrites, and they take the current device for the tensor's.
+inline const phi::DeviceContext &context_of(const phi::Place &place) {
+    return *phi::DeviceContextPool::Instance().Get(place);
 }
 
 }  // namespace shim

@@ -13,7 +13,8 @@ class Known {
 
 public:
     Call call;
-    const Op &op;
+    const std::shared_ptr<const Op> op;
+    bool refuses_half = false;
 
     explicit Known(const std::string &text) : attribute(text), call(attribute), op(ops.at(call.key)) {}
 
@@ -52,6 +53,7 @@ private:
     static bool each_word(const std::vector<DLTensor> &tensors, Visit visit) {
         return std::all_of(tensors.begin(), tensors.end(), [&](const DLTensor &tensor) {
             return visit(tensor.ndim << 16 | tensor.dtype.code << 8 | tensor.dtype.bits) &&
+                   visit(tensor.device.device_id << 8 | tensor.device.device_type) &&
                    std::all_of(tensor.shape, tensor.shape + tensor.ndim, visit);
         });
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <mutex>
 #include <shared_mutex>
 
@@ -15,7 +16,7 @@ struct Runtime {
     decltype(&oarlock_bundle_open) bundle_open;
     decltype(&oarlock_bundle_op) bundle_op;
     decltype(&oarlock_infer) infer;
-    decltype(&oarlock_call) call;
+    decltype(&oarlock_call_with_allocator) call;
 
     explicit Runtime(const std::string &path) {
         void *library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -28,7 +29,7 @@ struct Runtime {
         bind(bundle_open, "oarlock_bundle_open");
         bind(bundle_op, "oarlock_bundle_op");
         bind(infer, "oarlock_infer");
-        bind(call, "oarlock_call");
+        bind(call, "oarlock_call_with_allocator");
     }
 
     void check(oarlock_status status) const {
@@ -45,12 +46,18 @@ struct Op {
     std::string tensor_names;  // With commas between.
 };
 
-// Paddle cannot forget an operator, so an op stays for good, also while the process exits.
+// It outlasts the process's static objects, since Paddle may run an operator while those are destroyed.
 class Ops {
 public:
     void add(const std::string &key, const Op &op) {
         std::unique_lock held(lock);
-        by_key.emplace(key, op);
+        by_key.emplace(key, std::make_shared<const Op>(op));
+    }
+
+    // The key is never used again, so it does not matter that threads still know the op.
+    void remove(const std::string &key) {
+        std::unique_lock held(lock);
+        by_key.erase(key);
     }
 
     bool has(std::string_view key) {
@@ -58,7 +65,7 @@ public:
         return by_key.count(key);
     }
 
-    const Op &at(std::string_view key) {
+    std::shared_ptr<const Op> at(std::string_view key) {
         std::shared_lock held(lock);
         auto found = by_key.find(key);
         if (found == by_key.end()) fail(OARLOCK_BAD_BUNDLE, "no Oarlock op is loaded as " + std::string(key));
@@ -67,7 +74,7 @@ public:
 
 private:
     std::shared_mutex lock;
-    std::map<std::string, Op, std::less<>> by_key;
+    std::map<std::string, std::shared_ptr<const Op>, std::less<>> by_key;
 };
 inline Ops &ops = *new Ops;
 

@@ -9,7 +9,8 @@
 
 namespace shim {
 
-constexpr std::string_view FORMAT_LINE = "oarlock-paddle 1";
+// Format 2 adds forms, words and the barriers, and changes nothing.
+constexpr std::string_view FORMAT_LINES[] = {"oarlock-paddle 1", "oarlock-paddle 2"};
 
 // Empty for the copy that serves Python's own ops. Links are not followed, as a store of models may link each file.
 inline std::string find_package() {
@@ -49,9 +50,11 @@ inline void load_package(const std::string &folder) {
     if (!std::getline(file, line))
         fail(OARLOCK_SYSTEM_FAILED,
              "cannot read " + folder + "/ops.txt; the folder must stay beside the library of its name");
-    if (line != FORMAT_LINE)
+    if (!std::count(std::begin(FORMAT_LINES), std::end(FORMAT_LINES), line))
         fail(OARLOCK_BAD_BUNDLE, folder + "/ops.txt is damaged, or from a later release of Oarlock");
     Runtime runtime(folder + "/liboarlock.so");
+    if (line != FORMAT_LINES[0])
+        for (std::string form : {"SgcT", "DgcT", "CgcT"}) add_operator("oarlock_" + form, form);
     while (std::getline(file, line) && line != "end") {
         std::string_view rest = line, kind = take(rest, ' ');
         if (kind == "op" && !ops.has(rest.substr(0, rest.find(' ')))) load_op(runtime, folder, rest);

@@ -47,6 +47,8 @@ EXPORTED bool oarlock_shim_add_op(const char *runtime, const char *key, const ch
         [&] { shim::ops.add(key, {shim::Runtime(runtime), name, forward, backward, sources, tensor_names}); });
 }
 
+EXPORTED void oarlock_shim_remove_op(const char *key) { shim::ops.remove(key); }
+
 EXPORTED bool oarlock_shim_add_operator(const char *name, const char *form) {
     return succeeds([&] { shim::add_operator(name, form); });
 }

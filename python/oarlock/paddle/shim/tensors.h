@@ -1,35 +1,13 @@
-// Paddle's tensors as DLPack's.
+// Makes, copies and casts Paddle's tensors, and describes them as DLPack's.
 #pragma once
 
 #include <algorithm>
 #include <string_view>
 
 #include "host.h"
-#include "paddle/common/ddim.h"
 #include "paddle/phi/api/ext/op_meta_info.h"
 #include "paddle/phi/api/include/api.h"
-
-// Declared here because their headers need oneDNN's, and in a GPU build those of every vendor library. Some are weak,
-// as a build may have no oneDNN.
-namespace phi {
-class DenseTensor {
-public:
-    __attribute__((visibility("default"))) DenseTensor &Resize(const DDim &dims);
-    __attribute__((visibility("default"))) void *mutable_data(const Place &place, DataType type, size_t bytes);
-};
-class OneDNNContextThreadLocals {
-public:
-    struct Body {
-        __attribute__((weak, visibility("default"))) DataLayout get_cur_paddle_data_layout();
-    };
-    __attribute__((weak, visibility("default"))) static Body &fetch();
-};
-namespace funcs {
-__attribute__((weak, visibility("default"))) void TransDataLayoutFromOneDNN(DataLayout from, DataLayout to,
-                                                                            const DenseTensor &in, DenseTensor *out,
-                                                                            Place place, bool always_copy);
-}
-}  // namespace phi
+#include "paddle/phi/core/kernel_factory.h"
 
 namespace shim {
 
@@ -71,6 +49,10 @@ inline phi::DataType paddle_dtype(DLDataType type) {
     return find_dtype([&](const Dtype &d) { return d.code == type.code && d.bits == type.bits; }).paddle;
 }
 
+inline phi::DataType paddle_dtype(std::string_view name) {
+    return find_dtype([&](const Dtype &d) { return d.name == name; }).paddle;
+}
+
 // The predictor hands over what a oneDNN kernel wrote, in oneDNN's order, and calls it contiguous.
 inline bool in_onednn_order(const paddle::Tensor &tensor) { return tensor.layout() == phi::DataLayout::ONEDNN; }
 
@@ -81,22 +63,69 @@ inline phi::DenseTensor *dense(const paddle::Tensor &of) {
     return reinterpret_cast<phi::DenseTensor *>(of.impl().get());
 }
 
+// A graph holds on to its outputs' values, so they are filled in, not replaced. Paddle's `AssignTensorImpl` would skip a
+// tensor that has no elements.
+inline void assign(const paddle::Tensor &from, paddle::Tensor &to) {
+    if (!to.defined())
+        to = from;
+    else if (from.defined())
+        *dense(to) = *dense(from);
+}
+
 // Gives `tensor` new memory, and a value of its own if it has none.
-inline void allocate(paddle::Tensor &tensor, const oarlock_result &like, const phi::Place &place) {
-    phi::DataType dtype = paddle_dtype(like.dtype);
+inline void allocate(paddle::Tensor &tensor, const common::DDim &dims, phi::DataType dtype, const phi::Place &place) {
     // Dygraph's outputs are blank, and filling one in spares a dispatch that takes a third of a small call.
     bool is_blank = tensor.defined() && tensor.is_dense_tensor() && !tensor.has_allocation() &&
                     tensor.dims().size() == 1 && tensor.numel() == 0;
-    if (is_blank && !is_empty(like.shape, like.ndim) && place.GetType() == phi::AllocationType::CPU) {
-        dense(tensor)->Resize(phi::DDim(like.shape, like.ndim)).mutable_data(place, dtype, 0);
-        return;
-    }
-    std::vector<int64_t> sizes(like.shape, like.shape + like.ndim);
-    paddle::Tensor made = paddle::experimental::empty(sizes, dtype, place);
-    if (tensor.defined())
-        paddle::AssignTensorImpl(made, &tensor);
-    else
-        tensor = made;
+    paddle::Tensor made = is_blank ? tensor : paddle::experimental::empty({0}, dtype, phi::CPUPlace());
+    dense(made)->Resize(dims);
+    // Paddle 3.0 refuses an output with no memory, even if it has no elements.
+    context_of(place).Alloc(made.impl().get(), dtype, made.numel() == 0, false, false);
+    if (!is_blank) assign(made, tensor);
+}
+
+// `to` has the size and dtype of `from`, and keeps its shape. A copy to or from a GPU is queued on that one's stream.
+inline void copy_into(const paddle::Tensor &from, const paddle::Tensor &to) {
+    if (!from.numel()) return;
+    common::DDim dims = to.dims();
+    phi::Copy(context_of(is_gpu(to.place()) ? to.place() : from.place()), *dense(from), to.place(),
+              !is_gpu(to.place()), dense(to));
+    dense(to)->Resize(dims);
+}
+
+inline paddle::Tensor copy_on(const phi::Place &place, const paddle::Tensor &from) {
+    paddle::Tensor copy;
+    allocate(copy, from.dims(), from.dtype(), place);
+    copy_into(from, copy);
+    return copy;
+}
+
+// `Arguments` must be the kernel's own parameter types, after its context.
+template <typename... Arguments>
+void run_kernel(const char *name, const phi::Place &place, phi::DataType dtype, Arguments... arguments) {
+    phi::KernelKey key(is_gpu(place) ? phi::Backend::GPU : phi::Backend::CPU, phi::DataLayout::ALL_LAYOUT, dtype);
+    const phi::Kernel &kernel = phi::KernelFactory::Instance().SelectKernel(name, key);
+    if (!kernel.IsValid())
+        fail(OARLOCK_BAD_ARGUMENT, std::string("Paddle has no `") + name + "` for " + phi::DataTypeToString(dtype));
+    CurrentDevice current(place);
+    const phi::DeviceContext &context = context_of(is_gpu(place) ? place : phi::CPUPlace());
+    kernel.GetVariadicKernelFn<void (*)(const phi::DeviceContext &, Arguments...)>()(context, arguments...);
+}
+
+inline paddle::Tensor cast(const paddle::Tensor &from, phi::DataType dtype) {
+    paddle::Tensor to;
+    allocate(to, from.dims(), dtype, is_gpu(from.place()) ? from.place() : phi::CPUPlace());
+    if (from.numel())
+        run_kernel<const phi::DenseTensor &>("cast", from.place(), from.dtype(), *dense(from), dtype, dense(to));
+    return to;
+}
+
+inline paddle::Tensor full(const common::DDim &dims, double value, phi::DataType dtype, const phi::Place &place) {
+    paddle::Tensor to;
+    allocate(to, dims, dtype, place);
+    if (to.numel())
+        run_kernel<const phi::IntArray &, const phi::Scalar &>("full", place, dtype, to.shape(), value, dtype, dense(to));
+    return to;
 }
 
 inline paddle::Tensor in_plain_order(const paddle::Tensor &tensor) {
@@ -108,15 +137,14 @@ inline paddle::Tensor in_plain_order(const paddle::Tensor &tensor) {
 }
 
 // Paddle makes a custom operator's inputs row-major. The result borrows from the tensor.
-inline DLTensor describe(const paddle::Tensor &from) {
-    if (!from.is_dense_tensor()) fail(OARLOCK_BAD_ARGUMENT, "Oarlock's ops take dense tensors only");
+inline DLTensor describe(const paddle::Tensor &from, DLDevice device) {
     const Dtype &dtype = find_dtype([type = from.dtype()](const Dtype &d) { return d.paddle == type; });
-    const phi::DDim &dims = from.dims();
+    const common::DDim &dims = from.dims();
     DLTensor to{};
     to.ndim = dims.size();
     to.shape = const_cast<int64_t *>(dims.Get());
     to.data = is_empty(to.shape, to.ndim) ? nullptr : const_cast<void *>(from.data());
-    to.device = to.data || from.has_allocation() ? device_of(from.place()) : DLDevice{kDLCPU, 0};
+    to.device = device;
     to.dtype = {dtype.code, dtype.bits, 1};
     return to;
 }
