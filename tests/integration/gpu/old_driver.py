@@ -15,7 +15,8 @@ CALL = """
     with stand_in.recording() as kernels:
         driver = stand_in.Driver("cuda", {folder!r}, kernels)
         try:
-            np.testing.assert_allclose(subjects.norm(DeviceArray.of(x, ("cuda", 0))).numpy(), subjects.expected_norm(x), atol=1e-3)
+            y = subjects.norm(DeviceArray.of(x, ("cuda", 0)))
+            np.testing.assert_allclose(y.numpy(), subjects.expected_norm(x), atol=1e-3)
         except RuntimeError as error:
             print(error)
 """
