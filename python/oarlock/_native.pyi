@@ -54,6 +54,16 @@ class Op:
     def infer(self, arguments: tuple[Any, ...]) -> list[Any]: ...
     def plan(self, arguments: tuple[Any, ...]) -> str: ...
 
+class TorchCaller:
+    def __init__(
+        self,
+        observers: list[Callable[[], object]],
+        forward_ad: object,
+        is_grad_enabled: Callable[[], bool],
+        call_slowly: Callable[[Any, tuple[Any, ...]], list[Any]],
+    ) -> None: ...
+    def call(self, op: object, arguments: tuple[Any, ...]) -> list[Any]: ...
+
 class PaddleCaller:
     def __init__(
         self,

@@ -15,6 +15,7 @@ mod recording;
 mod scalar;
 mod source;
 mod torch;
+mod torch_caller;
 mod values;
 mod watch;
 
@@ -37,7 +38,9 @@ mod _native {
     #[pymodule_export]
     use crate::recording::{PyTrace, close_spool, create_spool, refresh_listeners};
     #[pymodule_export]
-    use crate::{kernel::Kernel, launcher::Launcher, op::Bundle, op::Op, paddle::PaddleCaller};
+    use crate::{
+        kernel::Kernel, launcher::Launcher, op::Bundle, op::Op, paddle::PaddleCaller, torch_caller::TorchCaller,
+    };
 
     #[pymodule_export]
     const ABI_VERSION: u32 = oarlock_abi::VERSION;

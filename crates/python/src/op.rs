@@ -102,30 +102,7 @@ impl Op {
     }
 
     fn call_torch<'py>(&self, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyList>> {
-        guard(|| {
-            let py = arguments.py();
-            let (torch, values) = (Torch::get(py)?, self.values(arguments, false)?);
-            let values = values.borrow();
-            let call = self.op()?.prepare_in_formats(&values, true).map_err(exception)?;
-            let (first, layout) = first_tensor(arguments, &values)?;
-            let wanted = call.outputs();
-            let (results, outputs) = bring(arguments, &wanted, layout.device, |position, dtype, shape| {
-                torch.empty((&first, layout), dtype, shape, call.is_channels_last(position))
-            })?;
-            let stream = torch.stream(py, layout.device)?;
-            let mut allocator = match layout.device {
-                DeviceId::Cpu => None,
-                _ => Some(CachingAllocator::new(&first, call.temporary_bytes())?),
-            };
-            let lent = allocator.as_mut();
-            let run = || {
-                let lent = lent.map_or(Temporaries::Own, |allocator| Temporaries::Allocator(allocator));
-                // SAFETY: PyTorch describes its own memory, which `arguments`, `results` and `allocator` keep alive.
-                unsafe { call.run_with(&outputs, stream, lent) }
-            };
-            py.detach(run).map_err(exception)?;
-            Ok(results)
-        })
+        guard(|| self.run_torch(arguments, &self.values(arguments, false)?))
     }
 
     /// Each item is `None`, the index of an in-place argument, or a shape and a dtype.
@@ -171,15 +148,52 @@ impl Op {
         }
     }
 
+    pub fn roles(&self) -> impl Iterator<Item = Role> {
+        self.parameters.iter().map(|parameter| parameter.1)
+    }
+
+    pub fn run_torch<'py>(&self, arguments: &Bound<'py, PyTuple>, values: &Values) -> PyResult<Bound<'py, PyList>> {
+        let py = arguments.py();
+        let (torch, values) = (Torch::get(py)?, values.borrow());
+        let call = self.op()?.prepare_in_formats(&values, true).map_err(exception)?;
+        let (first, layout) = first_tensor(arguments, &values)?;
+        let wanted = call.outputs();
+        let (results, outputs) = bring(arguments, &wanted, layout.device, |position, dtype, shape| {
+            torch.empty((&first, layout), dtype, shape, call.is_channels_last(position))
+        })?;
+        let stream = torch.stream(py, layout.device)?;
+        let mut allocator = match layout.device {
+            DeviceId::Cpu => None,
+            _ => Some(CachingAllocator::new(&first, call.temporary_bytes())?),
+        };
+        let lent = allocator.as_mut();
+        let run = || {
+            let lent = lent.map_or(Temporaries::Own, |allocator| Temporaries::Allocator(allocator));
+            // SAFETY: PyTorch describes its own memory, which `arguments`, `results` and `allocator` keep alive.
+            unsafe { call.run_with(&outputs, stream, lent) }
+        };
+        py.detach(run).map_err(exception)?;
+        Ok(results)
+    }
+
     fn values<'py>(&self, arguments: &Bound<'py, PyTuple>, shapes_only: bool) -> PyResult<Values<'py>> {
-        let mut values = Values::new(arguments.len());
-        for (value, (name, role)) in arguments.iter().zip(&self.parameters) {
+        let mut values = Values::new(arguments.len(), None);
+        self.read(arguments, shapes_only, &mut values).map(|()| values)
+    }
+
+    pub fn read<'py>(
+        &self,
+        arguments: &Bound<'py, PyTuple>,
+        shapes_only: bool,
+        values: &mut Values<'py>,
+    ) -> PyResult<()> {
+        for (value, (name, role)) in arguments.iter_borrowed().zip(&self.parameters) {
             let role = if shapes_only && *role != Role::Attribute { Role::Shape } else { *role };
             if let Err(error) = values.push(&value, role) {
                 return Err(with_context(value.py(), error, &format!("argument {name} of {}", self.op()?.name())));
             }
         }
-        Ok(values)
+        Ok(())
     }
 }
 

@@ -39,9 +39,13 @@ impl Torch {
         })
     }
 
+    pub fn is_plain(&self, tensor: &Bound<PyAny>) -> bool {
+        self.plain_classes.iter().any(|class| class.as_ptr() == tensor.get_type_ptr().cast())
+    }
+
     /// The table that may read this very tensor.
     pub fn exchange_for(&self, tensor: &Bound<PyAny>) -> Option<Exchange> {
-        self.exchange.filter(|_| self.plain_classes.iter().any(|class| class.as_ptr() == tensor.get_type_ptr().cast()))
+        self.exchange.filter(|_| self.is_plain(tensor))
     }
 
     pub fn device(&self, tensor: &Bound<PyAny>) -> PyResult<DeviceId> {

@@ -8,6 +8,7 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyString, PyTuple};
+use smallvec::SmallVec;
 
 use crate::array::Array;
 use crate::dlpack::Layout;
@@ -31,7 +32,7 @@ enum Item {
 
 /// Owns what a call's values borrow.
 pub struct Values<'py> {
-    items: Vec<Item>,
+    items: SmallVec<[Item; 12]>,
     numbers: Vec<i64>,
     copies: Vec<Bound<'py, PyAny>>,
     framework: Option<Kind>,
@@ -47,16 +48,17 @@ pub enum Role {
 }
 
 impl<'py> Values<'py> {
-    pub fn new(count: usize) -> Values<'py> {
+    /// `framework` is the kind that the tensors must be of, if that is known.
+    pub fn new(count: usize, framework: Option<Kind>) -> Values<'py> {
         Values {
-            items: Vec::with_capacity(count),
+            items: SmallVec::with_capacity(count),
             numbers: Vec::with_capacity(8 * count),
             copies: vec![],
-            framework: None,
+            framework,
         }
     }
 
-    pub fn borrow(&self) -> Vec<Value<'_>> {
+    pub fn borrow(&self) -> SmallVec<[Value<'_>; 12]> {
         self.items.iter().map(|item| self.value(item)).collect()
     }
 
@@ -82,6 +84,15 @@ impl<'py> Values<'py> {
     }
 
     pub fn push(&mut self, value: &Bound<'py, PyAny>, role: Role) -> PyResult<()> {
+        // The other tests would each look through the class.
+        if matches!(role, Role::Read | Role::Written)
+            && self.framework == Some(Kind::Torch)
+            && Torch::get(value.py())?.is_plain(value)
+        {
+            let item = self.torch(value)?;
+            self.items.push(item);
+            return Ok(());
+        }
         let item = match self.plain(value)? {
             Some(item) => item,
             None if role == Role::Attribute && needs_gradient(value)? => {

@@ -6,15 +6,21 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils._device import DeviceContext
 
+from .. import _native
 from .._op import Op
 from . import _gradients, _library, _shapes
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 # `Function.apply` itself only adds what functorch needs, and takes as long as a call.
 _record: Any = super(torch.autograd.Function, _gradients.Recorded).apply
+_OBSERVERS: list[Any] = [
+    torch._C._len_torch_dispatch_stack,
+    torch._C._are_functorch_transforms_active,
+    torch._C._is_tracing,
+]
 
 
-def call(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
+def _call_slowly(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
     if torch._C._is_torch_function_mode_enabled():
         return _call_in_mode(op, arguments)
     is_trained = False
@@ -23,12 +29,10 @@ def call(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
             if type(it) not in _PLAIN or it.is_meta or it.is_neg():
                 return dispatch(op, arguments)
             is_trained |= it.requires_grad
-    if (
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or forward_ad._current_level >= 0
-    ):
+    for is_observed in _OBSERVERS:
+        if is_observed():
+            return dispatch(op, arguments)
+    if forward_ad._current_level >= 0:
         return dispatch(op, arguments)
     if is_trained and torch.is_grad_enabled():
         return dispatch(op, arguments) if op._mutated else list(_record(*arguments, op))
@@ -37,6 +41,11 @@ def call(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
         if arguments[index] is not None:
             torch.autograd.graph.increment_version(arguments[index])
     return op._native.call_torch(arguments)
+
+
+call = _native.TorchCaller(
+    [torch._C._is_torch_function_mode_enabled, *_OBSERVERS], forward_ad, torch.is_grad_enabled, _call_slowly
+).call
 
 
 def _call_in_mode(op: Op, arguments: tuple[Any, ...]) -> list[Any]:

@@ -1,0 +1,79 @@
+//! The warm path of a call on PyTorch's tensors. `python/oarlock/torch/_call.py` has the rest, and the same rules.
+
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::errors::guard;
+use crate::op::Op;
+use crate::pointer::Kind;
+use crate::torch::Torch;
+use crate::values::{Role, Values};
+
+#[pyclass(frozen, module = "oarlock._native")]
+pub struct TorchCaller {
+    /// Functions that say whether some mode or transform must see the call.
+    observers: Vec<Py<PyAny>>,
+    forward_ad: Py<PyAny>,
+    is_grad_enabled: Py<PyAny>,
+    call_slowly: Py<PyAny>,
+}
+
+#[pymethods]
+impl TorchCaller {
+    #[new]
+    fn new(
+        observers: Vec<Py<PyAny>>,
+        forward_ad: Py<PyAny>,
+        is_grad_enabled: Py<PyAny>,
+        call_slowly: Py<PyAny>,
+    ) -> Self {
+        TorchCaller { observers, forward_ad, is_grad_enabled, call_slowly }
+    }
+
+    fn call<'py>(&self, op: &Bound<'py, PyAny>, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
+        guard(|| {
+            let py = op.py();
+            let native = op.getattr(intern!(py, "_native"))?.cast_into_exact::<Op>()?;
+            let mut values = Values::new(arguments.len(), Some(Kind::Torch));
+            if self.is_unobserved(py)?
+                && self.is_plain(native.get(), arguments)?
+                // Only the dispatcher can take a tensor that has no data, and it names any other fault too.
+                && native.get().read(arguments, false, &mut values).is_ok()
+            {
+                return Ok(native.get().run_torch(arguments, &values)?.into_any());
+            }
+            self.call_slowly.bind(py).call1((op, arguments))
+        })
+    }
+}
+
+impl TorchCaller {
+    fn is_unobserved(&self, py: Python) -> PyResult<bool> {
+        for observer in &self.observers {
+            if observer.bind(py).call0()?.is_truthy()? {
+                return Ok(false);
+            }
+        }
+        Ok(self.forward_ad.bind(py).getattr(intern!(py, "_current_level"))?.extract::<i64>()? < 0)
+    }
+
+    /// Whether autograd has no interest in any tensor, and each holds the values that it shows.
+    fn is_plain(&self, op: &Op, arguments: &Bound<PyTuple>) -> PyResult<bool> {
+        let py = arguments.py();
+        let (torch, is_training) = (Torch::get(py)?, self.is_grad_enabled.bind(py).call0()?.is_truthy()?);
+        for (value, role) in arguments.iter_borrowed().zip(op.roles()) {
+            if role == Role::Attribute || value.is_none() {
+                continue;
+            }
+            if role == Role::Written
+                || !torch.is_plain(&value)
+                || (is_training && value.getattr(intern!(py, "requires_grad"))?.is_truthy()?)
+                || value.call_method0(intern!(py, "is_neg"))?.is_truthy()?
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
