@@ -129,6 +129,17 @@ def test_minimum_and_maximum_need_no_variant(tmp_path):
     assert [len(oarlock.load(tmp_path / "f.oar")(np.ones(n, np.float32))) for n in (1, 5, 20)] == [3, 5, 7]
 
 
+def test_a_launch_that_the_processor_count_leaves_empty_needs_no_variant(tmp_path):
+    @oarlock.op
+    def if_many(x):
+        y = oarlock.zeros((1,), "int32")
+        fill[(oarlock.minimum(x.shape[0] // oarlock.device().processors, 1),)](y, 7)
+        return y
+
+    oarlock.export(if_many, tmp_path / "f.oar", examples=[(X[:1],)], targets=["cpu:baseline"])
+    assert [oarlock.load(tmp_path / "f.oar")(np.ones(n, np.float32))[0] for n in (0, 5000)] == [0, 7]
+
+
 def test_alignment_is_a_guard(tmp_path):
     @oarlock.op
     def is_aligned(x):

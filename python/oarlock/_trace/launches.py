@@ -15,6 +15,7 @@ from .._kernel import digest
 from . import kernels
 from .blame import user_line
 from .descriptors import snapshot
+from .expr import PROCESSORS, variables
 from .numbers import expr_of, negate, pin, value_of
 from .state import Place, Role, current
 from .tensor import TracedTensor
@@ -45,7 +46,9 @@ def record(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         candidates.append(candidate)
         grids.append(_grid(grid, candidate.named))
     is_empty = [functools.reduce(operator.or_, (size == 0 for size in sizes)) for sizes in grids]
-    if not any(candidate.zeroed for candidate in candidates) and _is_skipped(is_empty):
+    # A launch that only some devices need stays in the plan, so that one variant serves them all.
+    follows_device = PROCESSORS in variables(*(expr_of(size) for sizes in grids for size in sizes))
+    if not follows_device and not any(candidate.zeroed for candidate in candidates) and _is_skipped(is_empty):
         return
     configs = []
     for candidate, sizes in zip(candidates, grids, strict=True):
