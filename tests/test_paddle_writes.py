@@ -119,6 +119,39 @@ def test_the_inference_decorator_keeps_a_write_that_nothing_reads(tmp_path):
     assert cache.tolist() == [3, 3]
 
 
+def test_a_function_that_only_writes(mode):
+    def step(count):
+        ops.copy_into(count + 2, count)
+
+    step, count = mode(step), paddle.zeros([2], "int64")
+    assert [step(count) for _ in range(3)] == [None] * 3
+    assert count.tolist() == [6, 6]
+
+
+def test_caches_however_a_layer_holds_them(mode):
+    class Caches(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.assigned, self.listed = paddle.zeros([2]), [paddle.zeros([2]), paddle.zeros([2])]
+            self.parameter = self.create_parameter([2], default_initializer=nn.initializer.Constant(0))
+
+        def forward(self, x):
+            self.assigned = ops.increase(self.assigned)
+            for cache in self.listed:
+                ops.increase(cache, by=10)
+            with paddle.no_grad():
+                ops.increase(self.parameter, by=100)
+            return x * (self.assigned + self.listed[0] + self.listed[1] + self.parameter)
+
+    assert thrice(mode(Caches())) == [121, 242, 363]
+
+
+def test_auto_cast_leaves_a_cache_alone(mode):
+    with paddle.amp.auto_cast(level="O2", dtype="bfloat16"):
+        (model := mode(Stateful(write_to_rows)))(paddle.ones([2, 2]))
+    assert model.state.dtype == paddle.float32 and model.state.tolist() == [[2, 2]] * 2
+
+
 def test_a_cache_is_not_copied():
     @oarlock.op
     def address(x):

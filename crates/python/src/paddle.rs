@@ -118,7 +118,7 @@ impl PaddleCaller {
         untranslated(py, || self.call_slowly.bind(py).call1((op, arguments, key, failure)))
     }
 
-    /// Also lists the tensors. Addresses stand for ops, since an op that Paddle has run is kept for good.
+    /// Also lists the tensors. Addresses stand for ops, and `_call.py` forgets an op's keys when it is freed.
     fn key<'py>(
         &self,
         op: &Bound<'py, PyAny>,

@@ -107,7 +107,8 @@ def _call_anew(op: Op, arguments: Sequence[Any], key: bytes | None) -> list[Any]
     if wanted and written:
         return _write_with_history(op, arguments, wanted, written)
 
-    uncopied = [i for i in inputs if i in written or (op._parameters[i].strided and not wanted)]
+    # The runtime must see whether a written tensor overlaps another, whatever their strides.
+    uncopied = [i for i in inputs if written or (op._parameters[i].strided and not wanted)]
     words = {i: ("g" if i in wanted else "c") + "w" * (i in written) + " {}" * (i in uncopied) for i in inputs}
     prepared = _operators.prepare(op, specs, words, in_graph=False)
     recipe = _Recipe(prepared, inputs, uncopied, not written and None not in prepared.results, id(op))

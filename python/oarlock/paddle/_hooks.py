@@ -73,7 +73,7 @@ def _rewrite(concrete: Any, found: _Record) -> None:
     for value in found.promoted:
         value.stop_gradient = True
     try:
-        with paddle.pir.core.program_guard(program, concrete.startup_program), paddle.enable_grad():
+        with paddle.pir.core.program_guard(program, concrete.startup_program), paddle.enable_grad(), paddle.amp.auto_cast(False):
             is_trained = concrete.kwargs.get("is_train", True)
             rewriter = _writes.Rewriter(program, concrete.outputs, found.writes, is_trained=is_trained)
             concrete.outputs = rewriter.rewrite()

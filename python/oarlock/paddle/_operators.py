@@ -15,7 +15,7 @@ from .. import _native
 from .._dtypes import dtype_of
 from .._op import Op
 from .._signature import Spec
-from . import _precision, _shim, _words
+from . import _precision, _shim, _version, _words
 
 _lock = threading.RLock()
 # By op, and then by its backward op. Nothing may call the shim with a key whose op is gone.
@@ -89,7 +89,8 @@ def register(name: str, form: str) -> None:
     with _lock:
         if name not in _names:
             _check(_library().oarlock_shim_add_operator(name.encode(), form.encode()))
-            paddle.base.core.load_op_meta_info_and_register_op(_library()._name)
+            with _version.quietly():
+                paddle.base.core.load_op_meta_info_and_register_op(_library()._name)
             _names.add(name)
 
 

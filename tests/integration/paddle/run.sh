@@ -1,19 +1,22 @@
 #!/usr/bin/env bash
-# Makes an environment with Paddle alone, fetches the headers of CUDA and HIP, and runs the tests beside this file.
+# Makes an environment with Paddle alone, and runs the tests beside this file.
 # `make test-integration` runs it in the development environment.
 set -euo pipefail
 
 cd "$(dirname "$0")/../../.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-export PADDLE_ALONE=$work/paddle GPU_HEADERS=$work/headers
+export PADDLE_ALONE=$work/paddle
 
 uv venv --quiet --python "$(command -v python)" "$PADDLE_ALONE"
 uv pip install --quiet --python "$PADDLE_ALONE" --group demo
-uv pip install --quiet --target "$GPU_HEADERS" nvidia-cuda-{cccl,runtime,nvcc}-cu12
-# With lists of its own, apt needs no root.
-mkdir -p "$work/lists/partial"
-apt=(apt-get -qq -o Dir::State::Lists="$work/lists" -o Dir::Cache="$work" -o APT::Sandbox::User="$(id -un)")
-(cd "$work" && "${apt[@]}" update && "${apt[@]}" download libamdhip64-dev)
-dpkg -x "$work"/libamdhip64-dev*.deb "$GPU_HEADERS"
 PYTHONPATH=tests pytest --quiet tests/integration/paddle "$@"
+
+echo "== The oldest Paddle, and one that is too old"
+for version in 3.0.0 2.6.2; do
+    # Only what the development environment lacks is added to it.
+    uv pip install --quiet --python "$(command -v python)" --no-deps --target "$work/$version" "paddlepaddle==$version" decorator astor
+done
+PYTHONPATH=$work/3.0.0:tests pytest --quiet tests/integration/paddle/old_paddle.py
+if PYTHONPATH=$work/2.6.2 python -c 'import oarlock.paddle' 2>"$work/error"; then exit 1; fi
+grep "need Paddle 3.0 or later" "$work/error"

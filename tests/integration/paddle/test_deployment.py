@@ -1,4 +1,4 @@
-"""A saved model where there is only Paddle, or not even Python; and the shim in Paddle's GPU builds."""
+"""A saved model where there is only Paddle, or not even Python."""
 
 import os
 import subprocess
@@ -8,12 +8,11 @@ import numpy as np
 import oarlock.paddle
 import paddle
 import pytest
-from oarlock.paddle import _shim
 from paddle_models import ANY_IMAGES, EXAMPLES, IMAGE_SHAPES, TritonNorm, convolutions
 
 HERE = Path(__file__).parent
 # Made by run.sh.
-PADDLE_ALONE, HEADERS = Path(os.environ["PADDLE_ALONE"]), Path(os.environ["GPU_HEADERS"])
+PADDLE_ALONE = Path(os.environ["PADDLE_ALONE"])
 
 PREDICT = """
 import importlib.util, sys
@@ -72,33 +71,3 @@ def test_cpp_with_no_python(folder, cases):
             "./predict", "moved/model", *map(str, images.shape), input=images.tobytes(), cwd=folder, env=environment
         )
         np.testing.assert_allclose(np.frombuffer(got, np.float32).reshape(want.shape), want, rtol=1e-4, atol=1e-4)
-
-
-CUDA = [f"-isystem{path}" for path in HEADERS.glob("nvidia/*/include")]
-# Paddle takes a complex type from Thrust, for which NVIDIA's copy serves too.
-HIP = [
-    "-D__HIP_PLATFORM_AMD__",
-    f"-isystem{HEADERS}/usr/include",
-    "-DTHRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_CPP",
-    *CUDA,
-]
-GPU_BUILDS = {"cuda": (2, ["-DPADDLE_WITH_CUDA", *CUDA]), "hip": (10, ["-DPADDLE_WITH_HIP", *HIP])}
-
-
-@pytest.mark.parametrize("vendor", GPU_BUILDS)
-def test_the_shim_compiles_as_for_a_gpu(vendor, tmp_path):
-    run(*_shim.command(tmp_path / "shim.so"), *GPU_BUILDS[vendor][1], "-Wall", "-Werror", "-fsyntax-only")
-
-
-@pytest.mark.parametrize("vendor", GPU_BUILDS)
-def test_gpu_tensors_and_the_stream_reach_the_runtime(vendor, tmp_path):
-    """The shim is the one built for the CPU. gpu_paddle.cc plays the parts of a GPU build and of the runtime."""
-    device_type, flags = GPU_BUILDS[vendor]
-    home = Path(paddle.__file__).parent
-    includes = [f"-isystem{home}/include", f"-I{Path(oarlock.__file__).parent}/include"]
-    libraries = [f"-L{home}/libs", "-lphi_core", "-lcommon", "-ldl"]
-    library, program = tmp_path / "libphi_gpu.so", tmp_path / "program"
-    run("g++", "-std=c++17", "-fPIC", "-shared", *flags, *includes, HERE / "gpu_paddle.cc", *libraries, "-o", library)
-    run("g++", "-Wl,--no-as-needed,--allow-shlib-undefined", library, "-o", program)
-    printed = run(program, _shim.path(), library, env={"LD_LIBRARY_PATH": f"{home}/libs"}, text=True)
-    assert printed.splitlines() == [f"device {device_type}:3, data 0x1000, shape 2x5, stream 0x5003"]

@@ -36,8 +36,13 @@ inline void run_forward(Context &context, Run run, bool declared_in_half) {
         phi::DataType dtype = declared_in_half ? run.call.outputs[i].dtype_in_half : run.call.outputs[i].dtype;
         if (output->dtype() != dtype) assign(cast(*output, dtype), *output);
     }
-    for (size_t i = 0, input = 0; i < run.call.arguments.size(); input += run.call.arguments[i++].is_input())
-        if (run.call.arguments[i].written) assign(context.InputAt(input), *context.MutableOutputAt(outputs++));
+    for (size_t i = 0, input = 0; i < run.call.arguments.size(); input += run.call.arguments[i++].is_input()) {
+        if (!run.call.arguments[i].written) continue;
+        paddle::Tensor &output = *context.MutableOutputAt(outputs++);
+        assign(context.InputAt(input), output);
+        if (!output.numel() && output.has_allocation() && !output.initialized())
+            allocate(output, output.dims(), output.dtype(), output.place());
+    }
 }
 
 inline void forward(Context *context) {
