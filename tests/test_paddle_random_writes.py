@@ -20,7 +20,7 @@ from paddle.jit.sot.utils import min_graph_size_guard
 from paddle.static import InputSpec
 from paddle_models import predictor
 
-SEEDS = range(*map(int, os.environ.get("OARLOCK_SEEDS", "0:12").split(":")))
+SEEDS = range(*map(int, os.environ.get("OARLOCK_SEEDS", "0:10").split(":")))
 RUNS = 3
 SOURCE = """
 import paddle

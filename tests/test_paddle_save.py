@@ -98,6 +98,14 @@ def test_a_model_of_format_1_still_runs(tmp_path):
     assert_every_kind_of_call(tmp_path / "old/model")
 
 
+def test_a_model_of_format_2_still_runs(tmp_path):
+    """It returns twice its buffer, a count of its earlier runs, plus three times its input. Never make it anew."""
+    shutil.copytree(SAMPLE.with_name("paddle-2"), tmp_path / "old")
+    oarlock.paddle.repackage(tmp_path / "old/model")
+    running, x = predictor(tmp_path / "old/model"), paddle.ones([1, 2])
+    assert [running.run([x])[0].tolist() for _ in range(3)] == [[[3, 3]], [[5, 5]], [[7, 7]]]
+
+
 def test_a_write_to_what_a_convolution_made(tmp_path):
     def brighten(x):
         ops.copy_into(ops.scale(x, x), x)

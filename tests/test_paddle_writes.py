@@ -178,6 +178,18 @@ def test_an_input_that_is_a_strided_view(mode):
     assert whole.tolist() == [[1, 0]] * 3
 
 
+def test_a_strided_input_of_a_saved_model(tmp_path):
+    def step(state, x):
+        return ops.increase(x) + state
+
+    oarlock.paddle.save(Stateful(step), tmp_path / "model", [InputSpec([2])], targets=["cpu:baseline"])
+    whole = paddle.zeros([2, 2])
+    with pytest.raises(ValueError, match=r"strided view; pass a clone"):
+        predictor(tmp_path / "model").run([whole[:, 0]])
+    paddle.jit.load(str(tmp_path / "model"))(whole[:, 0])
+    assert whole.tolist() == [[1, 0]] * 2
+
+
 def test_inputs_that_overlap():
     def step(cache, other):
         ops.increase(cache)

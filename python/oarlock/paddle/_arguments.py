@@ -50,8 +50,8 @@ class Arguments:
                 paddle.assign(_barriers.share(after, after.detach(), f"{it.cause}, which has no gradient"), tensor)
             elif index in copied:
                 paddle.assign(flat[index].detach(), tensor.detach())
-        for tensor, it in [*written.values(), *self.held]:
-            if it:
+        for tensor, is_written in [*written.values(), *self.held]:
+            if is_written:
                 tensor._bump_inplace_version()
         return outputs
 

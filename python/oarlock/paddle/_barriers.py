@@ -38,6 +38,11 @@ def duplicate(value: Any, after: Any, refusal: str = "") -> Any:
     return _add("D", value, after, refusal)
 
 
+def committed(operator: Any) -> Any:
+    """The target of the operator, if it is a `commit`."""
+    return operator.operand_source(1) if operator.name() == "custom_op.oarlock_CgcT" else None
+
+
 def commit(value: Any, target: Any) -> Any:
     """The result has the memory of `target`, to which `value` is copied unless it is there already."""
     return _add("C", value, target)

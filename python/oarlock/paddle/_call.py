@@ -94,6 +94,8 @@ def _follow(recipe: _Recipe, arguments: Sequence[Any]) -> list[Any]:
 
 def _as_it_is(tensor: Any) -> tuple[Any, str]:
     """Paddle would hand the operator a copy of a view, and drop what is written to it. One element is never copied."""
+    if not tensor.stop_gradient:  # No gradient is being recorded, yet Paddle would refuse a write to a parameter.
+        tensor = tensor.detach()
     if tensor.is_contiguous() or 0 in (shape := tensor.shape):
         return tensor, ""
     return paddle._C_ops.as_strided(tensor, [1], [1], tensor.offset), f"v{_words.listed([*shape, *tensor.strides])}"

@@ -1,6 +1,7 @@
 """Adds a call of an op to the graph that Paddle is building."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import paddle
@@ -67,7 +68,12 @@ def _without_gradient(op: Op, specs: Sequence[Any]) -> list[int]:
     if not op._backward:
         return []
     results = dict(enumerate(op._infer(tuple(specs))))
-    new = {index: Spec(tuple(item[0]), item[1]) for index, item in results.items() if isinstance(item, tuple)}
+    like = next(spec for spec in specs if isinstance(spec, Spec))
+    new = {
+        index: replace(like, shape=tuple(item[0]), dtype=item[1])
+        for index, item in results.items()
+        if isinstance(item, tuple)
+    }
     arguments = [specs[index] if kind == "argument" else new.get(index) for kind, index in op._backward_sources]
     try:
         gradients = op._backward._infer(tuple(arguments))

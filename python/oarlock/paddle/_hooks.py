@@ -15,7 +15,7 @@ from paddle.jit.dy2static.program_translator import ConcreteProgram
 from paddle.jit.sot.opcode_translator.executor.opcode_executor import OpcodeExecutorBase
 from paddle.jit.sot.utils.exceptions import FallbackError
 
-from . import _arguments, _views, _writes
+from . import _arguments, _barriers, _views, _writes
 
 
 @dataclass
@@ -33,7 +33,6 @@ def record(write: _writes.Write) -> None:
     program = paddle.static.default_main_program()
     if not (paddle.base.dygraph.base.in_to_static_mode() or OpcodeExecutorBase.call_stack):
         raise RuntimeError(f"{write}, which works in dygraph and under paddle.jit.to_static, but in no other graph")
-    _install()
     found = vars(program).setdefault("_oarlock", _Record())
     found.writes.append(write)
     if not write.operator.result(write.result).stop_gradient:
@@ -53,14 +52,13 @@ def _promote(value: Any, promoted: list[Any]) -> None:
                     _promote(it, promoted)
 
 
-@functools.cache
 def _install() -> None:
     build = ConcreteProgram.__init__
 
     @functools.wraps(build)
     def build_and_rewrite(self: Any, *args: Any, **kwargs: Any) -> None:
         build(self, *args, **kwargs)
-        if found := getattr(self.main_program, "_oarlock", None):
+        if (found := getattr(self.main_program, "_oarlock", None)) and found.writes:
             _rewrite(self, found)
 
     ConcreteProgram.__init__ = build_and_rewrite
@@ -73,7 +71,11 @@ def _rewrite(concrete: Any, found: _Record) -> None:
     for value in found.promoted:
         value.stop_gradient = True
     try:
-        with paddle.pir.core.program_guard(program, concrete.startup_program), paddle.enable_grad(), paddle.amp.auto_cast(False):
+        with (
+            paddle.pir.core.program_guard(program, concrete.startup_program),
+            paddle.enable_grad(),
+            paddle.amp.auto_cast(False),
+        ):
             is_trained = concrete.kwargs.get("is_train", True)
             rewriter = _writes.Rewriter(program, concrete.outputs, found.writes, is_trained=is_trained)
             concrete.outputs = rewriter.rewrite()
@@ -85,11 +87,20 @@ def _rewrite(concrete: Any, found: _Record) -> None:
         found.lasting[tensor.first] = _arguments.Written(str(tensor.write), not tensor.value.stop_gradient)
 
 
+def _of_loaded(program: Any) -> _Record:
+    """A graph from `paddle.jit.load` has its barriers already."""
+    found = program._oarlock = _Record()
+    for operator in program.global_block().ops:
+        if (target := _barriers.committed(operator)) is not None:
+            found.lasting[target] = _arguments.Written("an Oarlock op writes to a tensor", has_gradient=False)
+    return found
+
+
 def _guarded(run: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     @functools.wraps(run)
     def guarded(self: Any, inputs: Any) -> Any:
-        found = getattr(self._origin_main_program, "_oarlock", None)
-        if not found or not len(found.lasting):
+        found = getattr(self._origin_main_program, "_oarlock", None) or _of_loaded(self._origin_main_program)
+        if not len(found.lasting):
             return run(self, inputs)
         if found.arguments is None:
             given = [found.lasting.get(value) for value in self._inputs.var_list]
@@ -98,3 +109,6 @@ def _guarded(run: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         return found.arguments.run(functools.partial(run, self), inputs)
 
     return guarded
+
+
+_install()

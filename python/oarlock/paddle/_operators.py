@@ -146,9 +146,22 @@ def prepare(op: Op, specs: Sequence[Any], tensor_words: dict[int, str], *, in_gr
     return Call(key, form, operator, " ".join([key, *words]), results, half.specs if half else None)
 
 
+def _device_of(tensors: list[Any]) -> tuple[str, int]:
+    """Where the op will run, since it may have no plan for another device. The shim chooses likewise."""
+    if paddle.in_dynamic_mode():
+        places = [tensor.place for tensor in tensors]
+        number = next((place.gpu_device_id() for place in places if place.is_gpu_place()), None)
+        follows_default = number is None and any(place.is_cuda_pinned_place() for place in places)
+    else:
+        number, follows_default = None, True
+    if follows_default and (default := paddle.get_device()).startswith("gpu:"):
+        number = int(default.removeprefix("gpu:"))
+    return ("cpu", 0) if number is None else ("hip" if paddle.is_compiled_with_rocm() else "cuda", number)
+
+
 def specs_of(op: Op, arguments: Sequence[Any], tensor_types: Any) -> list[Any]:
     """Replaces each tensor with its `Spec`."""
-    specs = list(arguments)
+    specs, device = list(arguments), _device_of([it for it in arguments if isinstance(it, tensor_types)])
     for index, (parameter, value) in enumerate(zip(op._parameters, arguments, strict=True)):
         if parameter.kind != "tensor":
             items = value if isinstance(value, list | tuple) else [value]
@@ -164,7 +177,7 @@ def specs_of(op: Op, arguments: Sequence[Any], tensor_types: Any) -> list[Any]:
                     f"{op.name}: `{parameter.name}` is a distributed tensor, and an op cannot know how to divide its "
                     "work. Pass it through paddle.distributed.unshard_dtensor first."
                 )
-            specs[index] = Spec(tuple(value.shape), str(dtype_of(value.dtype)))
+            specs[index] = Spec(tuple(value.shape), str(dtype_of(value.dtype)), op_device=device)
         elif value is not None:
             raise TypeError(f"{op.name}: `{parameter.name}` must be a Paddle tensor too, not {type(value).__name__}")
     return specs

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._op import Op
@@ -18,7 +19,9 @@ class Half(NamedTuple):
 
 def in_half(op: Op, specs: Sequence[Any], results: list[Any]) -> Half | None:
     """An op that writes keeps its dtypes, since a cast would send the write to a copy."""
-    halved = tuple(Spec(it.shape, "float16") if isinstance(it, Spec) and it.dtype == "float32" else it for it in specs)
+    halved = tuple(
+        replace(it, dtype="float16") if isinstance(it, Spec) and it.dtype == "float32" else it for it in specs
+    )
     if op._mutated or not any(isinstance(it, Spec) and it.dtype == "float32" for it in specs):
         return None
     try:

@@ -30,7 +30,7 @@ def save(
     input_spec: Sequence[Any] | None = None,
     *,
     ranges: Ranges | None = None,
-    targets: Sequence[str] = ("cpu",),
+    targets: Sequence[str] | None = None,
     max_variants: int = _MAX_VARIANTS,
     **configs: Any,
 ) -> None:
@@ -49,7 +49,7 @@ def save(
         finally:
             _is_staging.reset(token)
         written = update.staged()
-        ops = _export_graphs(update, ranges or {}, targets, max_variants)
+        ops = _export_graphs(update, ranges or {}, _default_targets() if targets is None else targets, max_variants)
         model = update.folder / prefix
         # Paddle would load the parameters of a function that the model no longer has over the new ones.
         left_over = [name for name in _package.paddle_files(model) if name not in written and _is_part(name, model)]

@@ -289,7 +289,7 @@ class Rewriter:
     def _advance(self, tensor: _Tensor, value: Any, write: Write | None, through: _views.View | None = None) -> None:
         """`value` follows a write to the tensor, or `through` a view of it. If it is None, it cannot be had."""
         tensor.writes_left -= 1
-        if value is None:
+        if value is None and through:
             tensor.missed.append(through)
         else:
             tensor.value, tensor.awaited, tensor.snapshot, tensor.is_private = value, [], None, False

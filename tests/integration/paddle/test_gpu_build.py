@@ -1,4 +1,4 @@
-"""The shim in Paddle's GPU builds, of which gpu_paddle.cc and mixed_precision.cc stand in for what the CPU build lacks."""
+"""The shim in Paddle's GPU builds. gpu_paddle.cc and mixed_precision.cc stand in for what the CPU build lacks."""
 
 import json
 import subprocess
@@ -73,7 +73,9 @@ def build(source, library, *flags):
 
 
 def test_paddles_headers_declare_what_the_stand_in_defines():
-    text = " ".join((HOME / f"include/paddle/phi/backends/gpu/gpu_{name}.h").read_text() for name in ("context", "info"))
+    text = " ".join(
+        (HOME / f"include/paddle/phi/backends/gpu/gpu_{name}.h").read_text() for name in ("context", "info")
+    )
     functions = "gpuStream_t stream() const;", "void Wait() const", "int GetCurrentDeviceId();", "SetDeviceId(int "
     for declaration in "GPUContext : public DeviceContext,", *functions:
         assert declaration in text

@@ -27,6 +27,7 @@ inline void duplicate(Context *context) {
 
 inline void commit(Context *context) {
     const paddle::Tensor &to = context->InputAt(1), from = as_dtype(context->InputAt(0), to.dtype());
+    require_contiguous(to);
     if (from.numel() != to.numel())
         fail(OARLOCK_BAD_ARGUMENT, "a graph has resized a tensor that an Oarlock op writes in place");
     if (from.numel() && from.data() != to.data()) copy_into(from, to);

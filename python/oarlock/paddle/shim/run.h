@@ -180,6 +180,7 @@ private:
             refuse("Paddle's mixed precision has cast a tensor that it writes, so the write would be lost; save the "
                    "model again with this release of Oarlock, or run it in the precision that it was saved in");
         if (argument.written && in_onednn_order(input)) assign(in_plain_order(input), input);
+        if (argument.written) require_contiguous(input);
         oarlock_value value = pass(input, dtype);
         if (argument.is_view) {
             DLTensor &view = described.back();

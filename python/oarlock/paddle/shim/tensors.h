@@ -56,6 +56,12 @@ inline phi::DataType paddle_dtype(std::string_view name) {
 // The predictor hands over what a oneDNN kernel wrote, in oneDNN's order, and calls it contiguous.
 inline bool in_onednn_order(const paddle::Tensor &tensor) { return tensor.layout() == phi::DataLayout::ONEDNN; }
 
+// Paddle's predictor takes a strided view as it is, and its kernels then misread it. A write would land elsewhere.
+inline void require_contiguous(const paddle::Tensor &written) {
+    if (written.numel() && !written.is_contiguous())
+        fail(OARLOCK_BAD_ARGUMENT, "an Oarlock op writes to an input that is a strided view; pass a clone() of it");
+}
+
 inline bool is_empty(const int64_t *shape, int rank) { return rank > 0 && std::count(shape, shape + rank, 0); }
 
 // `TensorBase` is the first base of `DenseTensor`.
