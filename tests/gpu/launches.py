@@ -463,7 +463,7 @@ def test_pytorchs_device_stream_and_allocator_are_used(driver, bundle, monkeypat
         @classmethod
         def __torch_function__(cls, function, types, args=(), kwargs=None):
             result = super().__torch_function__(function, types, args, kwargs)
-            if function in (torch.empty_like, torch.Tensor.new_empty):
+            if function is torch.Tensor.new_empty_strided:
                 result.array = cached.pop()
             return result
 

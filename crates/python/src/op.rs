@@ -157,14 +157,14 @@ impl Op {
         let (torch, values) = (Torch::get(py)?, values.borrow());
         let call = self.op()?.prepare_in_formats(&values, true).map_err(exception)?;
         let (first, layout) = first_tensor(arguments, &values)?;
-        let wanted = call.outputs();
+        let (wanted, factory) = (call.outputs(), torch.factory(&first, layout.device)?);
         let (results, outputs) = bring(arguments, &wanted, layout.device, |position, dtype, shape| {
-            torch.empty((&first, layout), dtype, shape, call.is_channels_last(position))
+            factory.empty(dtype, shape, call.is_channels_last(position))
         })?;
         let stream = torch.stream(py, layout.device)?;
         let mut allocator = match layout.device {
             DeviceId::Cpu => None,
-            _ => Some(CachingAllocator::new(&first, call.temporary_bytes())?),
+            _ => Some(CachingAllocator::new(&factory, layout.device, call.temporary_bytes())?),
         };
         let lent = allocator.as_mut();
         let run = || {

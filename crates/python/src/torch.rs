@@ -7,7 +7,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{IntoPyDict, PyDict, PyTuple, PyType};
+use pyo3::types::{IntoPyDict, PyTuple, PyType};
 
 use crate::dlpack::Exchange;
 use crate::source::carry;
@@ -17,9 +17,12 @@ pub struct Torch {
     /// Subclasses may answer differently, so only these are read through `exchange`.
     plain_classes: [Py<PyType>; 2],
     exchange: Option<Exchange>,
-    empty_like: Py<PyAny>,
-    /// `dtype=torch.uint8`.
-    as_bytes: Py<PyDict>,
+    /// `torch._C`.
+    native: Py<PyAny>,
+    empty_on_cpu: Py<PyAny>,
+    empty_on_gpu: Py<PyAny>,
+    /// By [`DType`]. An earlier release lacks some.
+    dtypes: [PyOnceLock<Py<PyAny>>; 32],
 }
 
 impl Torch {
@@ -29,11 +32,15 @@ impl Torch {
             let module = py.import("torch")?;
             let tensor = module.getattr("Tensor")?.cast_into::<PyType>()?;
             let parameter = module.getattr("nn")?.getattr("Parameter")?.cast_into::<PyType>()?;
+            let native = module.getattr("_C")?;
+            let inductors = native.getattr("_dynamo")?.getattr("guards")?;
             Ok(Torch {
                 exchange: Exchange::of(&tensor),
                 plain_classes: [tensor.unbind(), parameter.unbind()],
-                empty_like: module.getattr("empty_like")?.unbind(),
-                as_bytes: [("dtype", module.getattr("uint8")?)].into_py_dict(py)?.unbind(),
+                empty_on_cpu: inductors.getattr("_empty_strided_cpu")?.unbind(),
+                empty_on_gpu: inductors.getattr("_empty_strided_cuda")?.unbind(),
+                native: native.unbind(),
+                dtypes: [const { PyOnceLock::new() }; _],
                 module: module.unbind(),
             })
         })
@@ -66,36 +73,56 @@ impl Torch {
     pub fn stream(&self, py: Python, device: DeviceId) -> PyResult<u64> {
         let (DeviceId::Cuda(index) | DeviceId::Hip(index)) = device else { return Ok(0) };
         // What Triton and Inductor call; `torch.cuda.current_stream` takes microseconds to wrap it.
-        let native = self.module.bind(py).getattr(intern!(py, "_C"))?;
-        native.call_method1(intern!(py, "_cuda_getCurrentRawStream"), (index,))?.extract()
+        self.native.bind(py).call_method1(intern!(py, "_cuda_getCurrentRawStream"), (index,))?.extract()
     }
 
-    /// A dense tensor on the device of `like`, which `layout` describes.
-    pub fn empty<'py>(
-        &self,
-        (like, layout): (&Bound<'py, PyAny>, &Tensor),
-        dtype: DType,
-        shape: &[i64],
-        is_channels_last: bool,
-    ) -> PyResult<Bound<'py, PyAny>> {
+    /// Allocates on `device`, which is that of `like`.
+    pub fn factory<'a, 'py>(&'a self, like: &Bound<'py, PyAny>, device: DeviceId) -> PyResult<Factory<'a, 'py>> {
         let py = like.py();
-        let has_format = if is_channels_last { layout.is_channels_last() } else { layout.is_row_major() };
-        // PyTorch parses no sizes for this one. It would copy the odd strides that a size of 1 allows.
-        if has_format && (dtype, shape) == (layout.dtype, layout.shape) && shape.iter().all(|&size| size > 1) {
-            return self.empty_like.bind(py).call1((like,));
-        }
-        let keywords = match dtype == layout.dtype {
-            true => None,
-            false => Some([(intern!(py, "dtype"), self.module.bind(py).getattr(dtype.name())?)].into_py_dict(py)?),
+        let direct = match device {
+            _ if !self.is_plain(like) => None,
+            DeviceId::Cuda(index) | DeviceId::Hip(index) => {
+                let current: u32 = self.native.bind(py).call_method0(intern!(py, "_cuda_getDevice"))?.extract()?;
+                (current == index).then_some(&self.empty_on_gpu)
+            }
+            _ => Some(&self.empty_on_cpu),
         };
-        let sizes = PyTuple::new(py, shape)?;
-        if !is_channels_last {
-            return like.call_method(intern!(py, "new_empty"), (sizes,), keywords.as_ref());
+        Ok(Factory { torch: self, like: like.clone(), direct })
+    }
+
+    fn dtype<'py>(&self, py: Python<'py>, dtype: DType) -> PyResult<Bound<'py, PyAny>> {
+        let cell = &self.dtypes[dtype as usize];
+        Ok(cell.get_or_try_init(py, || self.module.getattr(py, dtype.name()))?.bind(py).clone())
+    }
+}
+
+pub struct Factory<'a, 'py> {
+    torch: &'a Torch,
+    like: Bound<'py, PyAny>,
+    /// Inductor's function, which skips the dispatcher and so takes a third of the time. It uses the current device.
+    direct: Option<&'a Py<PyAny>>,
+}
+
+impl<'py> Factory<'_, 'py> {
+    /// A dense tensor: row-major, or with axis 1 innermost.
+    pub fn empty(&self, dtype: DType, shape: &[i64], is_channels_last: bool) -> PyResult<Bound<'py, PyAny>> {
+        let py = self.like.py();
+        let count = |sizes: &[i64]| sizes.iter().fold(1, |count: i64, &size| count.saturating_mul(size.max(1)));
+        let stride = |axis: usize| match axis {
+            1 if is_channels_last => 1,
+            2.. if is_channels_last => count(&shape[axis + 1..]).saturating_mul(shape[1]),
+            _ => count(&shape[axis + 1..]),
+        };
+        let (sizes, strides) = (PyTuple::new(py, shape)?, PyTuple::new(py, (0..shape.len()).map(stride))?);
+        let dtype = self.torch.dtype(py, dtype)?;
+        match self.direct {
+            Some(empty) => empty.bind(py).call1((sizes, strides, dtype)),
+            None => self.like.call_method(
+                "new_empty_strided",
+                (sizes, strides),
+                Some(&[("dtype", dtype)].into_py_dict(py)?),
+            ),
         }
-        let stride =
-            |axis: usize| if axis == 1 { 1 } else { shape[1] * shape[(axis + 1).max(2)..].iter().product::<i64>() };
-        let strides = PyTuple::new(py, (0..shape.len()).map(stride))?;
-        like.call_method(intern!(py, "new_empty_strided"), (sizes, strides), keywords.as_ref())
     }
 }
 
@@ -118,6 +145,7 @@ pub fn check_storage(tensor: &Bound<PyAny>, layout: &Tensor) -> PyResult<()> {
 /// PyTorch's caching allocator, on the current stream of one tensor's device.
 pub struct CachingAllocator {
     like: Py<PyAny>,
+    device: DeviceId,
     /// An address and a size. It is taken before the GIL is released, since waiting for that again can be slow.
     reserved: Cell<(u64, u64)>,
     /// Each with its address. The first is the reserved one, and is dropped last.
@@ -125,18 +153,18 @@ pub struct CachingAllocator {
 }
 
 impl CachingAllocator {
-    pub fn new(like: &Bound<PyAny>, reserve: u64) -> PyResult<CachingAllocator> {
-        let allocator =
-            CachingAllocator { like: like.clone().unbind(), reserved: Cell::default(), blocks: RefCell::default() };
+    pub fn new(factory: &Factory, device: DeviceId, reserve: u64) -> PyResult<CachingAllocator> {
+        let like = factory.like.clone().unbind();
+        let allocator = CachingAllocator { like, device, reserved: Cell::default(), blocks: RefCell::default() };
         if reserve > 0 {
-            allocator.reserved.set((allocator.take(like.py(), reserve)?, reserve));
+            allocator.reserved.set((allocator.take(factory, reserve)?, reserve));
         }
         Ok(allocator)
     }
 
-    fn take(&self, py: Python, bytes: u64) -> PyResult<u64> {
-        let as_bytes = Torch::get(py)?.as_bytes.bind(py);
-        let block = self.like.bind(py).call_method(intern!(py, "new_empty"), (bytes,), Some(as_bytes))?;
+    fn take(&self, factory: &Factory, bytes: u64) -> PyResult<u64> {
+        let py = factory.like.py();
+        let block = factory.empty(DType::UInt8, &[bytes.try_into().unwrap_or(i64::MAX)], false)?;
         let address = block.call_method0(intern!(py, "data_ptr"))?.extract()?;
         self.blocks.borrow_mut().push((address, block.unbind()));
         Ok(address)
@@ -147,7 +175,10 @@ impl Allocator for CachingAllocator {
     fn allocate(&self, bytes: u64) -> Result<u64, Error> {
         match self.reserved.take() {
             (address, size) if bytes <= size => Ok(address),
-            _ => Python::attach(|py| self.take(py, bytes).map_err(|exception| carry(Error::System, exception))),
+            _ => Python::attach(|py| {
+                let take = |torch: &Torch| self.take(&torch.factory(self.like.bind(py), self.device)?, bytes);
+                Torch::get(py).and_then(take).map_err(|exception| carry(Error::System, exception))
+            }),
         }
     }
 

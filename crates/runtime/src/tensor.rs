@@ -123,8 +123,7 @@ impl<'a> Tensor<'a> {
         self.strides.map_or_else(|| self.shape[axis + 1..].iter().try_fold(1, grow), |strides| Some(strides[axis]))
     }
 
-    #[doc(hidden)]
-    pub fn is_row_major(&self) -> bool {
+    pub(crate) fn is_row_major(&self) -> bool {
         let Some(strides) = self.strides else { return true };
         let step = |expected: i64, (&size, &stride): (&i64, &i64)| {
             (size == 1 || stride == expected).then_some(expected.wrapping_mul(size))
@@ -133,8 +132,7 @@ impl<'a> Tensor<'a> {
     }
 
     /// Whether it is dense with axis 1 innermost, as in PyTorch's `channels_last`, and not row-major as well.
-    #[doc(hidden)]
-    pub fn is_channels_last(&self) -> bool {
+    pub(crate) fn is_channels_last(&self) -> bool {
         let Some(strides) = self.strides.filter(|strides| strides.len() >= 3) else { return false };
         let step = |expected: i64, axis: usize| {
             (self.shape[axis] == 1 || strides[axis] == expected).then_some(expected.wrapping_mul(self.shape[axis]))

@@ -42,6 +42,12 @@ impl<'a> Running<'a> {
         if writable.peek().is_some() && writable.all(|place| self.call.memory(place).span.is_empty()) {
             return Ok(());
         }
+        // A kernel that never starts need not be compiled.
+        let is_idle =
+            |config: &Config| config.zeroed.is_empty() && self.grid(launch, config).is_ok_and(|it| it.contains(&0));
+        if launch.configs.iter().all(is_idle) {
+            return Ok(());
+        }
         // SAFETY: the contracts are the same.
         unsafe {
             let index = if launch.configs.len() == 1 { 0 } else { self.choose_config(launch, state)? };
