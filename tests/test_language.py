@@ -137,3 +137,39 @@ def test_a_loop_is_unrolled_as_asked():
     compiled = kernel[(1,)](total, 10)
     assert total.item() == 45
     assert compiled.asm["ttir"].count("tt.atomic_rmw") >= 4
+
+
+@triton.jit
+def extremes(x, out, SIZE: tl.constexpr):
+    row = tl.load(x + tl.program_id(0) * SIZE + tl.arange(0, SIZE))
+    out += tl.program_id(0) * 8
+    tile = tl.reshape(row, (SIZE // 16, 16))
+    running = tl.associative_scan(row, 0, larger)
+    tl.store(out, tl.max(row))
+    tl.store(out + 1, tl.min(row))
+    tl.store(out + 2, tl.max(tl.max(tile, 0)))
+    tl.store(out + 3, tl.min(tl.min(tile, 1)))
+    tl.store(out + 4, tl.argmax(row, 0))
+    tl.store(out + 5, tl.argmin(row, 0, tie_break_left=False))
+    tl.store(out + 6, tl.sum(tl.where(tl.arange(0, SIZE) == SIZE - 1, running, 0)))
+    tl.store(out + 7, tl.sum(tl.minimum(tl.maximum(row, tl.flip(row, 0)), 99) > 98))
+
+
+@triton.jit
+def larger(a, b):
+    return tl.maximum(a, b)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16], ids=str)
+def test_extremes_ignore_every_nan(dtype):
+    """Row i has a signalling NaN at i, and a quiet one that is never across from it."""
+    size, bits = 128, {2: torch.int16, 4: torch.int32, 8: torch.int64}[dtype.itemsize]
+    torch.manual_seed(0)
+    x, rows = (torch.rand(size, size).argsort(1) - 64).to(dtype), torch.arange(size)
+    x[rows, (rows + 2) % size] = torch.nan
+    x.view(bits)[rows, rows] = torch.tensor(torch.inf, dtype=dtype).view(bits) + 1
+    out = torch.zeros(size, 8)
+    extremes[(size,)](x, out, size)
+    high, low = x.float().nan_to_num(-99).max(1), x.float().nan_to_num(99).min(1)
+    want = [high.values, low.values, high.values, low.values, high.indices, low.indices, high.values, 0 * rows]
+    assert torch.equal(out, torch.stack(want, 1))

@@ -82,7 +82,7 @@ pub enum Binary {
     FSub,
     FMul,
     FDiv,
-    /// These two ignore a quiet NaN operand, and may pass a signalling one on; of two zeros they return either.
+    /// These two ignore a NaN operand, quiet or signalling; of two zeros they return either.
     FMinNum,
     FMaxNum,
     /// These two pass a NaN on, and order -0 below +0.

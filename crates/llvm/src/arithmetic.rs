@@ -137,6 +137,14 @@ impl Writer {
 
     fn extreme_number(&mut self, greatest: bool, a: &Val, b: &Val) -> Val {
         let (a, b) = if a.known.is_some() { (b, a) } else { (a, b) };
+        // These machines' instructions let a signalling NaN beat a number. An ordinary constant beats any NaN below.
+        let is_number = |&bits: &u64| {
+            !(if a.ty.elem == Elem::F64 { f64::from_bits(bits).is_nan() } else { f32::from_bits(bits as u32).is_nan() })
+        };
+        let has_bound = b.known.as_ref().is_some_and(|lanes| lanes.iter().all(is_number));
+        let quietens = self.machine == Level::Neon || (self.machine.is_avx512() && !has_bound);
+        let [a, b] =
+            &[a, b].map(|x| if quietens && !x.quiet { self.intrinsic(x.ty, "canonicalize", [x]) } else { x.clone() });
         if self.machine == Level::Neon {
             return self.intrinsic(a.ty, if greatest { "maxnum" } else { "minnum" }, [a, b]);
         }

@@ -4,6 +4,7 @@ use oarlock_abi::ENTRY_SYMBOL;
 use oarlock_ir::{Elem, Error, Function, Inst, Loc, LoopOp, Op, Region, Type, Value};
 
 use crate::Options;
+use crate::quiet::quiet_values;
 use crate::writer::{ALIGN_LOOP, METADATA, UNLIKELY, Val, Writer};
 
 const PARAMS: [(Elem, &str); 5] = [
@@ -31,6 +32,7 @@ pub fn module(function: &Function, options: &Options) -> Result<String, Error> {
         function,
         w: Writer::new(options.machine, options.contract),
         values: vec![None; function.types.len()],
+        quiet: quiet_values(function),
         loops: String::new(),
         next_metadata: METADATA.lines().count(),
     };
@@ -50,6 +52,7 @@ struct Walker<'a> {
     function: &'a Function,
     w: Writer,
     values: Vec<Option<Val>>,
+    quiet: Vec<bool>,
     /// The metadata of each aligned loop.
     loops: String,
     next_metadata: usize,
@@ -62,7 +65,9 @@ impl Walker<'_> {
     }
 
     fn bind(&mut self, values: &[Value], to: &[Val]) {
-        values.iter().zip(to).for_each(|(value, to)| self.values[value.index()] = Some(to.clone()));
+        for (value, to) in values.iter().zip(to) {
+            self.values[value.index()] = Some(Val { quiet: self.quiet[value.index()], ..to.clone() });
+        }
     }
 
     fn region(&mut self, region: &Region, args: &[Val]) -> Result<Vec<Val>, Error> {

@@ -9,6 +9,7 @@ mod control;
 mod masked;
 mod memory;
 mod native;
+mod quiet;
 mod vector;
 mod writer;
 

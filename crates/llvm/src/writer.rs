@@ -17,11 +17,13 @@ pub struct Val {
     pub known: Option<Rc<[u64]>>,
     /// Whether this is a condition that seldom holds.
     pub rare: bool,
+    /// Whether this is known to be no signalling NaN.
+    pub quiet: bool,
 }
 
 impl Val {
     pub fn named(ty: impl Into<Type>, name: &str) -> Val {
-        Val { ty: ty.into(), name: name.into(), known: None, rare: false }
+        Val { ty: ty.into(), name: name.into(), known: None, rare: false, quiet: false }
     }
 
     pub fn constant(ty: impl Into<Type>, bits: u64) -> Val {

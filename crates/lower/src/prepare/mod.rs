@@ -5,6 +5,7 @@ mod count_loops;
 mod flatten_branches;
 mod gather_reductions;
 mod reduce_early;
+mod skip_nans;
 mod widen_sums;
 
 use oarlock_ir::{Binary, Function, Inst, Op, Pointwise, TileOp, remove_dead_code};
@@ -18,6 +19,7 @@ pub fn prepare(kernel: &Function) -> Function {
     kernel = reduce_early::run(&kernel);
     gather_reductions::run(&mut kernel);
     kernel = widen_sums::run(&kernel);
+    kernel = skip_nans::run(&kernel);
     // Each round frees one level of nesting, from the inside out.
     for _ in 0..MOST_ROUNDS {
         remove_dead_code(&mut kernel);
