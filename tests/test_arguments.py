@@ -188,3 +188,33 @@ def test_paddle_tensors_on_a_gpu_are_refused(monkeypatch):
     monkeypatch.setattr(paddle.device, "is_compiled_with_cuda", lambda: True)
     with pytest.raises(ValueError, match=r"the tensor is on Place\(gpu:0\)"):
         store_scalar[(1,)](type("Tensor", (), members)(), 1.0)
+
+
+def resized(tensor, size):
+    tensor.untyped_storage().resize_(size)
+    return tensor
+
+
+def cleared(tensor):
+    tensor._clear_dataptr()
+    return tensor
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: resized(torch.ones(16), 0), "storage was freed"),
+        (lambda: resized(torch.ones(32)[16:], 0), "storage was freed"),
+        (lambda: resized(torch.ones(16), 60), "span 64 bytes, but its storage has only 60"),
+        (lambda: resized(torch.ones(4, 8)[1:, ::2], 120), "span 92 bytes, but its storage has only 88"),
+        (lambda: triton.reinterpret(resized(torch.ones(16, dtype=torch.int32), 0), tl.float32), "storage was freed"),
+        (lambda: torch.ones(16, device="meta"), "on meta"),
+        (lambda: cleared(paddle.ones([16])), "storage was freed"),
+    ],
+)
+def test_a_tensor_without_its_memory_is_refused(make, cause):
+    good = torch.ones(16)
+    for arguments, name in ((make(), good, good), "a"), ((good, good, make()), "out"):
+        with pytest.raises(ValueError, match=f"argument {name} of add.*{cause}"):
+            add[(1,)](*arguments, 16, 16)
+    add[(1,)](torch.ones(1).expand(4, 4), good.view(4, 4).T, good, 1, 16)

@@ -187,6 +187,7 @@ impl<'a, 'py> Arguments<'a, 'py> {
         }
         self.words.push(pointer.address);
         if param.read || param.written {
+            pointer.check_storage()?;
             self.used.push((param, pointer));
         }
         Ok(())

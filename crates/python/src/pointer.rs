@@ -16,6 +16,7 @@ pub struct Pointer<'py> {
     pub storage: Option<Range<u64>>,
     pub read_only: bool,
     owner: Bound<'py, PyAny>,
+    kind: Kind,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -40,8 +41,8 @@ impl<'py> Pointer<'py> {
         let py = value.py();
         let word = |of: &Bound<PyAny>, method| of.call_method0(method)?.extract::<u64>();
         let data_ptr = intern!(py, "data_ptr");
-        let mut read_only = false;
-        let (address, storage) = match kind(value)? {
+        let (mut read_only, class) = (false, kind(value)?);
+        let (address, storage) = match class {
             Kind::Torch => {
                 if !value.getattr(intern!(py, "is_cpu"))?.is_truthy()? {
                     return Err(wrong_device(&value.getattr("device")?));
@@ -94,7 +95,42 @@ impl<'py> Pointer<'py> {
                 (word(value, data_ptr)?, None)
             }
         };
-        Ok(Pointer { address, storage, read_only, owner: value.clone() })
+        Ok(Pointer { address, storage, read_only, owner: value.clone(), kind: class })
+    }
+
+    /// Refuses a tensor whose elements are not all in its storage. FSDP frees storage, and a fake tensor has none.
+    pub fn check_storage(&self) -> PyResult<()> {
+        let (Some(storage), Some(needed)) = (&self.storage, self.extent()?) else { return Ok(()) };
+        let held = if storage.start == 0 { 0 } else { storage.end.saturating_sub(self.address) };
+        if needed <= held {
+            return Ok(());
+        }
+        Err(PyValueError::new_err(match held {
+            0 => "the tensor has a shape but no memory: its storage was freed, as FSDP does between uses, or it is \
+                  fake or not yet initialised; pass one that holds its data"
+                .into(),
+            _ => format!("the tensor's shape and strides span {needed} bytes, but its storage has only {held} for it"),
+        }))
+    }
+
+    /// The bytes from the tensor's first element to past its last, where they may be more than its storage has.
+    fn extent(&self) -> PyResult<Option<u64>> {
+        let (tensor, py) = (&self.owner, self.owner.py());
+        let shape = || tensor.getattr(intern!(py, "shape"))?.extract::<Vec<u64>>();
+        Ok(Some(match self.kind {
+            // Paddle's `data_ptr` checks the size of any storage that there is. Without one, `element_size` crashes.
+            Kind::Paddle { .. } if self.address == 0 => u64::from(!shape()?.contains(&0)),
+            Kind::Torch if tensor.call_method0(intern!(py, "is_contiguous"))?.is_truthy()? => {
+                tensor.getattr(intern!(py, "nbytes"))?.extract()?
+            }
+            Kind::Torch => {
+                let strides: Vec<u64> = tensor.call_method0(intern!(py, "stride"))?.extract()?;
+                let steps = shape()?.into_iter().zip(strides).map(|(size, stride)| Some(size.checked_sub(1)? * stride));
+                let element: u64 = tensor.call_method0(intern!(py, "element_size"))?.extract()?;
+                steps.sum::<Option<u64>>().map_or(0, |last| last + 1) * element
+            }
+            _ => return Ok(None),
+        }))
     }
 
     pub fn storage_bytes(&self) -> u64 {

@@ -17,7 +17,13 @@ def specialize(backend: object, value: Any, is_const: bool, on_value: bool, on_a
     """Runs for each argument of each launch."""
     if adapt := _adapters.get(type(value), _stand_in):
         value = adapt(value)
-    return native_specialize_impl(backend, value, is_const, on_value, on_alignment)
+    try:
+        return native_specialize_impl(backend, value, is_const, on_value, on_alignment)
+    except TypeError:
+        if not is_instance(value, "paddle", "Tensor"):
+            raise
+    # Its address is None, since it has no memory. The launcher will say so, and name the argument.
+    return native_specialize_impl(backend, _Pointer(value.dtype), is_const, on_value, on_alignment)
 
 
 def is_instance(value: object, module: str, name: str) -> bool:
