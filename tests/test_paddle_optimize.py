@@ -90,8 +90,8 @@ def test_a_quantized_layer_can_be_set_cast_and_moved(monkeypatch):
     monkeypatch.setattr(paddle.amp, "is_bfloat16_supported", lambda: True)
     stock, model, x = linears(), linears(), paddle.randn([2, 24])
     oarlock.paddle.optimize(model, quantize=True)
-    for index, setter in (0, "set_value"), (2, "copy_"), (3, "set_value"):
-        getattr(model[index].weight, setter)(stock[index].weight)
+    for index, setter, *blocking in (0, "set_value"), (2, "copy_", True), (3, "set_value"):
+        getattr(model[index].weight, setter)(stock[index].weight, *blocking)
         if stock[index].bias is not None:
             model[index].bias.set_value(stock[index].bias)
     assert_close(model.to(device="cpu")(x), stock(x), 0.03)
@@ -151,14 +151,14 @@ layer.weight[:, :9] += delta[:, :9]
 layer.weight[3].add_(9 * delta[3])
 layer.weight.T.add_(delta.T)
 layer.weight.detach().set_value(delta)
-layer.weight.data.copy_(delta)
+layer.weight.data.copy_(delta, True)
 layer.weight.data = delta.clone()
 paddle.assign(delta, layer.weight)
 nn.initializer.Constant(2)(layer.weight)
 nn.initializer.Assign(delta.numpy())(layer.weight)
 layer.state_dict()["weight"].add_(delta)
 layer.set_state_dict({"weight": delta, "bias": layer.bias})
-weight = layer.weight; run(); weight.copy_(delta); run(); weight.add_(delta)
+weight = layer.weight; run(); weight.copy_(delta, True); run(); weight.add_(delta)
 rows = paddle.reshape(layer.weight, [-1]); run(); rows.add_(delta.flatten())
 weight = layer.weight.detach(); run(); layer.weight.add_(delta); weight.scale_(3)
 weight = layer.weight; layer.to(dtype="float16"); layer.to(dtype="float32"); weight.add_(delta)

@@ -12,7 +12,7 @@ from typing import Any
 
 import paddle
 
-from .. import _native
+from .. import _targets
 from .._op import Op
 from . import _files, _graph, _package, _shim
 
@@ -49,7 +49,9 @@ def save(
         finally:
             _is_staging.reset(token)
         written = update.staged()
-        ops = _export_graphs(update, ranges or {}, _default_targets() if targets is None else targets, max_variants)
+        ops = _export_graphs(
+            update, ranges or {}, _default_targets(layer) if targets is None else targets, max_variants
+        )
         model = update.folder / prefix
         # Paddle would load the parameters of a function that the model no longer has over the new ones.
         left_over = [name for name in _package.paddle_files(model) if name not in written and _is_part(name, model)]
@@ -105,8 +107,6 @@ def _export(
     keys: dict[str, str], ranges: Ranges, targets: Sequence[str], max_variants: int
 ) -> dict[str, _package.Packed]:
     """`keys` has the key of each attribute. Each op gets a bundle of its own, since two may have one name."""
-    from .. import _targets
-
     _targets.expand(targets)  # A wrong one is an error even if nothing is compiled.
     sites: dict[str, list[_graph.Site]] = {key: [] for key in keys.values()}
     for attribute, key in keys.items():
@@ -186,11 +186,11 @@ def _path_given_to_jit_save() -> str | None:
     return None
 
 
-def _default_targets() -> list[str]:
-    if not paddle.get_device().startswith("gpu"):
-        return ["cpu"]
-    backend = "hip" if paddle.is_compiled_with_rocm() else "cuda"
-    return ["cpu", *dict.fromkeys(target for _, target in _native.gpus(backend))]
+def _default_targets(layer: Any = None) -> list[str]:
+    """The CPU, Paddle's current device, and those that the layer's parameters are on."""
+    parameters = layer.parameters() if isinstance(layer, paddle.nn.Layer) else []
+    with paddle.base.dygraph.guard():
+        return _targets.serving([paddle.empty([1]), *parameters])
 
 
 paddle.base.core.serialize_pir_program = _serialize
