@@ -54,32 +54,55 @@ def test_a_launch_releases_the_gil():
     assert flags[2] == 1
 
 
-def test_ctrl_c_is_raised_once_the_launch_has_ended(script):
+def test_ctrl_c_ends_a_kernel_that_waits(script):
     script("""
-        import os, signal, threading, time, numpy as np, triton, triton.language as tl
+        import os, signal, threading, time, kernels, numpy as np, oarlock, triton, triton.language as tl
 
         @triton.jit
-        def wait(flags):
+        def wait(flags, first_waiter, HOW: tl.constexpr):
             tl.atomic_xchg(flags, 1)
-            while tl.atomic_add(flags + 1, 0) == 0:
-                pass
-            tl.store(flags + 2, 1)
+            if tl.program_id(0) >= first_waiter:
+                if HOW == "atomic":
+                    while tl.atomic_add(flags + 1, 0) == 0:
+                        pass
+                elif HOW == "plain":
+                    flag = 0
+                    while flag == 0:
+                        flag = tl.load(flags + 1)
+                    tl.store(flags + 2, flag)
+                else:
+                    while tl.load(flags + 1, volatile=True) == 0:
+                        tl.store(flags + 2, 1)
 
-        def interrupt():
+        @oarlock.op(mutates=["flags"])
+        def waiting(flags):
+            wait[(2,)](flags, 0, "atomic")
+
+        def interrupt(flags):
             while not flags[0]:
                 time.sleep(0.001)
             os.kill(os.getpid(), signal.SIGINT)
-            time.sleep(0.05)
-            flags[1] = 1
 
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        flags = np.zeros(3, np.int32)
-        threading.Thread(target=interrupt, daemon=True).start()
-        try:
-            wait[(1,)](flags)
-        except KeyboardInterrupt:
-            raise SystemExit(not flags[2])
-        raise SystemExit("the interrupt was lost")
+        def launch(programs, first_waiter, how):
+            return lambda flags: wait[(programs,)](flags, first_waiter, how)
+
+        def handler(*_):
+            kernels.check_add(300_000)  # A handler may launch too.
+            raise KeyboardInterrupt
+
+        kernels.check_add()
+        oarlock.set_num_threads(2)
+        signal.signal(signal.SIGINT, handler)
+        signal.alarm(200)
+        launches = launch(1, 0, "atomic"), launch(9, 2, "atomic"), launch(2, 0, "plain"), launch(3, 0, "busy")
+        for call in *launches, waiting:
+            flags = np.zeros(3, np.int32)
+            threading.Thread(target=interrupt, args=(flags,)).start()
+            try:
+                call(flags)
+            except KeyboardInterrupt:
+                continue
+            raise SystemExit("the interrupt was lost")
     """)
 
 
@@ -124,19 +147,84 @@ def test_no_two_threads_parse_kernels_at_once(work, script, cache_dir, tmp_path)
 
 
 @triton.jit
-def barrier(arrived, seen):
-    tl.atomic_add(arrived, 1)
-    while tl.atomic_add(arrived, 0) < tl.num_programs(0):
+def read_under_lock(counts):
+    while tl.atomic_cas(counts + 1, 0, 1) != 0:
         pass
-    tl.store(seen + tl.program_id(0), tl.atomic_add(arrived, 0))
+    arrived = tl.load(counts, volatile=True)
+    tl.atomic_xchg(counts + 1, 0)
+    return arrived
 
 
-def test_a_cooperative_grid_runs_if_the_threads_suffice(two_threads):
-    seen = np.zeros(3, np.int32)
-    barrier[(2,)](np.zeros(1, np.int32), seen, launch_cooperative_grid=True)
-    assert seen.tolist() == [2, 2, 0]
-    with pytest.raises(ValueError, match="3 programs running at once, but there are 2 threads"):
-        barrier[(3,)](np.zeros(1, np.int32), seen, launch_cooperative_grid=True)
+@triton.jit
+def barrier(counts, seen, HOW: tl.constexpr = "atomic"):
+    everyone = tl.num_programs(0) * tl.num_programs(1)
+    for passed in range(1, 3):
+        tl.atomic_add(counts, 1)
+        if HOW == "atomic":
+            while tl.atomic_add(counts, 0) < passed * everyone:
+                pass
+        elif HOW == "locked":
+            while read_under_lock(counts) < passed * everyone:
+                pass
+        else:
+            patience = 2**31 - 1
+            while (tl.load(counts, volatile=True) < passed * everyone) & (patience > 0):
+                patience -= 1
+    tl.store(seen + tl.program_id(1) * tl.num_programs(0) + tl.program_id(0), tl.atomic_add(counts, 0))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    ("grid", "options"),
+    [
+        ((3, 1), {}),
+        ((12, 11), {}),
+        ((9, 1), {"HOW": "locked"}),
+        ((9, 1), {"HOW": "bounded"}),
+        ((33, 1), {"launch_cooperative_grid": True}),
+    ],
+)
+def test_a_barrier_of_more_programs_than_threads(two_threads, threads, grid, options):
+    oarlock.set_num_threads(threads)
+    seen = np.zeros(grid, np.int32)
+    barrier[grid](np.zeros(2, np.int32), seen, **options)
+    assert (seen == 2 * seen.size).all()
+
+
+def test_a_barrier_runs_up_to_1024_programs_and_is_refused_beyond(two_threads):
+    seen = np.zeros(1025, np.int32)
+    with pytest.raises(ValueError, match=r"1025 programs running at once.*at most 1024"):
+        barrier[(1025,)](np.zeros(2, np.int32), seen, launch_cooperative_grid=True)
+    with pytest.raises(ValueError, match="barrier is deadlocked: 1024 of its 1025 programs are waiting"):
+        barrier[(1025,)](np.zeros(2, np.int32), seen)
+    barrier[(1024,)](np.zeros(2, np.int32), seen)
+    assert (seen[:1024] == 2048).all()
+
+
+def test_any_number_of_programs_may_take_a_lock_or_wait_for_earlier_ones(two_threads):
+    @triton.jit
+    def chain(counts):
+        while read_under_lock(counts) != tl.program_id(0):
+            pass
+        tl.atomic_add(counts, 1)
+
+    counts = np.zeros(2, np.int32)
+    chain[(5000,)](counts)
+    assert counts[0] == 5000
+
+
+def test_a_launch_may_wait_for_a_later_one(two_threads):
+    @triton.jit
+    def meet(count):
+        tl.atomic_add(count, 1)
+        while tl.atomic_add(count, 0) < 6:
+            pass
+
+    meet[(6,)](np.zeros(1, np.int32))
+    count = np.zeros(1, np.int32)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(meet[(3,)], [count, count]))
+    assert count[0] == 6
 
 
 def test_flush_to_zero_in_the_caller_changes_nothing(two_threads):

@@ -30,13 +30,29 @@ pub enum Helper {
     Math,
     /// `()`: a monotonic time in nanoseconds.
     Clock,
-    /// `()`: called each turn of a loop that may wait for another program. Non-zero asks the kernel to stop,
-    /// since the program that it waits for may have failed.
+    /// `(polling, iteration)`: called after each iteration of a loop that may wait for another program, with its
+    /// [`Polling`]. Iterations count from 1; the first release's code passes two zeros. Non-zero asks the kernel to
+    /// stop, since the program that it waits for may have failed.
     Wait,
 }
 
 impl Helper {
     pub const ALL: [Helper; 4] = [Helper::Report, Helper::Math, Helper::Clock, Helper::Wait];
+}
+
+/// What a loop does besides polling memory that other programs write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Polling {
+    /// It computes or stores too, as one that takes tiles from a queue.
+    WhileWorking,
+    /// It may give up, by a count or a clock.
+    Bounded,
+    /// Nothing: only a write from elsewhere can end it.
+    Only,
+}
+
+impl Polling {
+    pub const ALL: [Polling; 3] = [Polling::WhileWorking, Polling::Bounded, Polling::Only];
 }
 
 /// What all programs of a launch share. Generated code reads it by offset.

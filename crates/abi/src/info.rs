@@ -145,7 +145,7 @@ pub struct KernelInfo {
     pub work: u64,
     /// Whether the kernel has loops of its own, so that `work` is only a lower bound.
     pub has_loops: bool,
-    /// Whether a program may wait for another. Such a kernel is claimed one program at a time, on all threads.
+    /// Whether a program may wait for another. Such a kernel is claimed one program at a time.
     pub waits: bool,
     /// Whether the code relies on each written parameter's storage being apart from that of every other
     /// parameter that is read or written. A launch that cannot show this needs the build for aliased arguments.

@@ -16,6 +16,7 @@ mod notes;
 mod order;
 mod origins;
 mod plan;
+mod polling;
 mod prefetch;
 mod prepare;
 mod scratch;

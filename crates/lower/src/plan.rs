@@ -7,6 +7,7 @@ use oarlock_ir::{Function, Inst, Op, Ordering, Region, TileOp, Value};
 use rustc_hash::FxHashSet;
 
 use crate::origins::{Origins, Provenance, memory_use};
+use crate::polling::polling;
 
 #[derive(Clone, Copy)]
 pub enum Use<'a> {
@@ -86,7 +87,7 @@ impl<'a> Plan<'a> {
             written: Origins::default(),
             synchronises: false,
             has_dot: function.body.any(&|inst| inst.op == Op::Tile(TileOp::Dot)),
-            waits: function.body.any(&may_wait),
+            waits: function.body.any(&|inst| polling(function, inst).is_some()),
             first_stop: None,
         };
         let mut timeline = Timeline::default();
@@ -229,12 +230,6 @@ fn is_lazy(function: &Function, inst: &Inst) -> bool {
             Op::Tile(op) => op.is_view() || matches!(op, TileOp::Load { volatile: false } | TileOp::Gather { .. }),
             _ => false,
         }
-}
-
-/// Whether `inst` is a loop that may go on until another program acts.
-pub fn may_wait(inst: &Inst) -> bool {
-    let polls = |inst: &Inst| matches!(inst.op, Op::Tile(TileOp::Atomic(..) | TileOp::Load { volatile: true }));
-    inst.op == Op::While && inst.any(&polls)
 }
 
 /// Whether a reduction over this many elements is spelt out instead of looped over.

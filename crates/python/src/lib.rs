@@ -13,6 +13,7 @@ mod pointer;
 mod ranges;
 mod recording;
 mod scalar;
+mod signals;
 mod source;
 mod torch;
 mod torch_caller;
@@ -44,6 +45,12 @@ mod _native {
 
     #[pymodule_export]
     const ABI_VERSION: u32 = oarlock_abi::VERSION;
+
+    #[pymodule_init]
+    fn init(_module: &Bound<PyModule>) -> PyResult<()> {
+        oarlock_runtime::set_interrupt_check(crate::signals::check);
+        Ok(())
+    }
 
     fn build(py: Python, ttir: &str, options: Options) -> PyResult<Compiled> {
         guard(|| {

@@ -45,7 +45,7 @@ pub fn carry(kind: fn(String) -> Error, exception: PyErr) -> Error {
 
 /// `None` once Python has shut down. PyO3 would take the GIL for held if a function of ours is further up the stack,
 /// but Paddle releases it around an operator.
-fn with_python<T>(work: impl FnOnce(Python) -> T) -> Option<T> {
+pub fn with_python<T>(work: impl FnOnce(Python) -> T) -> Option<T> {
     struct Held(ffi::PyGILState_STATE);
     impl Drop for Held {
         fn drop(&mut self) {

@@ -24,7 +24,7 @@ pub enum Error {
     Setting(String),
     #[error("cannot load the kernel's object code: {0}")]
     Object(String),
-    /// The launch was refused before any program ran.
+    /// The grid or the arguments do not suit the kernel. Unless its programs were deadlocked, none has run.
     #[error("{0}")]
     Launch(String),
     /// The operating system refused memory or a thread.
@@ -53,6 +53,9 @@ pub enum Error {
         stores[0].0, tuple(&stores[0].1), tuple(&stores[1].1), stores[1].0
     )]
     Race { argument: String, offset: i64, stores: Box<[(Location, [u32; 3]); 2]> },
+    /// The host program stopped this kernel, whose programs were waiting.
+    #[error("{0} was interrupted")]
+    Interrupted(String),
     /// Generated code broke its contract with the runtime.
     #[error("internal error: {0}")]
     Internal(String),

@@ -4,23 +4,23 @@ use std::cell::Cell;
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use oarlock_abi::{Context, Helper, HelperFn};
+use oarlock_abi::{Context, Helper, HelperFn, Polling};
 
-use crate::launch::State;
+use crate::worker::Worker;
 use crate::{Error, report};
 
 pub const TABLE: [HelperFn; Helper::ALL.len()] = [report, math, clock, wait];
 
 /// # Safety
 /// `context` must be that of a launch that is running.
-unsafe fn state_of<'a>(context: *const Context) -> &'a State<'a> {
-    // SAFETY: a launch keeps its context alive, and points `host` at its state.
+unsafe fn worker_of<'a>(context: *const Context) -> &'a Worker<'a> {
+    // SAFETY: each thread of a launch keeps its context alive, and points `host` at its worker.
     unsafe { &*(*context).host.cast() }
 }
 
 unsafe extern "C" fn report(context: *const Context, site: u64, program: u64, lane: u64, values: u64, _: u64) -> u64 {
     // SAFETY: kernels pass on the context that they were given.
-    let state = unsafe { state_of(context) };
+    let state = unsafe { worker_of(context) }.state;
     let Some(site) = state.info.sites.get(site as usize) else {
         state.fail(Error::Internal(format!("the kernel reported from unknown site {site}")));
         return 1;
@@ -45,13 +45,14 @@ extern "C" fn clock(_: *const Context, _: u64, _: u64, _: u64, _: u64, _: u64) -
     ORIGIN.elapsed().as_nanos() as u64 + 1
 }
 
-unsafe extern "C" fn wait(context: *const Context, _: u64, _: u64, _: u64, _: u64, _: u64) -> u64 {
-    pause();
+unsafe extern "C" fn wait(context: *const Context, polling: u64, iteration: u64, _: u64, _: u64, _: u64) -> u64 {
     // SAFETY: kernels pass on the context that they were given.
-    unsafe { state_of(context) }.has_failed().into()
+    let worker = unsafe { worker_of(context) };
+    (worker.on_wait)(Polling::ALL.get(polling as usize).copied().unwrap_or(Polling::WhileWorking), iteration);
+    worker.state.has_failed().into()
 }
 
-/// One turn of waiting for another program.
+/// One iteration of waiting for a program that is sure to be running.
 pub fn pause() {
     thread_local! {
         static TURNS: Cell<u8> = const { Cell::new(0) };

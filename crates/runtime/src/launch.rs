@@ -6,17 +6,14 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use oarlock_abi::{Context, KernelInfo};
+use oarlock_abi::KernelInfo;
 use oarlock_trace::{Details, Kind};
 
 use crate::check::Checking;
 use crate::cost::{self, Cost};
-use crate::float_mode::DefaultFloatMode;
-use crate::threads::{self, Team};
-use crate::{Error, Kernel, helpers, host, scratch};
-
-/// Nothing writes them. They are atomic only so that they take no room in the library's file.
-static ZEROS: [AtomicU64; Context::ZERO_BYTES / 8] = [const { AtomicU64::new(0) }; _];
+use crate::threads::{self, MAX_THREADS, Team};
+use crate::worker::{Queue, Run};
+use crate::{Error, Kernel, host};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Launch<'a> {
@@ -48,17 +45,17 @@ impl Kernel {
         }
         let _range = oarlock_trace::span(Kind::Kernel, &self.info.name, || self.details(launch));
         let threads = threads::num_threads()?;
-        if launch.cooperative && programs > threads as u64 {
+        if launch.cooperative && programs > MAX_THREADS as u64 {
             return Err(Error::Launch(format!(
-                "a cooperative launch needs all of its {programs} programs running at once, but there are \
-                 {threads} threads; shrink the grid, or raise OARLOCK_NUM_THREADS"
+                "a cooperative launch needs all of its {programs} programs running at once, and the CPU runs at most \
+                 {MAX_THREADS}; shrink the grid, and have each program loop over several blocks"
             )));
         }
         let one_by_one = self.info.waits || launch.cooperative;
         let mut measured = None;
         let team = match cost::estimate(&self.info, launch.arguments, programs) {
             _ if programs == 1 || threads == 1 => Team::Caller,
-            _ if one_by_one => Team::Exact,
+            _ if one_by_one => Team::Any,
             Cost::Tiny => Team::Caller,
             Cost::Large => Team::Any,
             Cost::Unknown(fingerprint) => {
@@ -74,17 +71,16 @@ impl Kernel {
             is_shared: team != Team::Caller,
             cache_bytes: host::cache_share(threads),
             state: State { info: &self.info, launch, checking: checking.as_ref(), failure: OnceLock::new() },
-            queue: Queue {
-                next: AtomicU64::new(0),
-                programs,
-                shares: match team {
-                    Team::Caller => 1,
-                    Team::Exact => u64::MAX,
-                    Team::Any | Team::Standby => 2 * threads as u64,
-                },
+            queue: match team {
+                _ if one_by_one => Queue::new(programs, u64::MAX),
+                Team::Caller => Queue::new(programs, 1),
+                Team::Any | Team::Standby => Queue::new(programs, 2 * threads as u64),
             },
         };
-        if let Some(fingerprint) = measured {
+        if one_by_one {
+            let pooled = programs.min(threads as u64) as usize;
+            run.work_concurrently(if launch.cooperative { programs as usize } else { pooled }, pooled)?;
+        } else if let Some(fingerprint) = measured {
             let busy_nanos = AtomicU64::new(0);
             threads::run(team, threads, &|| {
                 let start = Instant::now();
@@ -128,7 +124,7 @@ impl Kernel {
     }
 }
 
-/// What the helpers see of a launch, through [`Context::host`].
+/// What the helpers see of a launch.
 pub(crate) struct State<'a> {
     pub info: &'a KernelInfo,
     pub launch: &'a Launch<'a>,
@@ -144,71 +140,5 @@ impl State<'_> {
 
     pub fn has_failed(&self) -> bool {
         self.failure.get().is_some()
-    }
-}
-
-/// The programs that no thread has claimed yet. It has its cache lines to itself.
-#[repr(align(128))]
-struct Queue {
-    next: AtomicU64,
-    programs: u64,
-    /// A claim takes one in this many of the remaining programs. Long runs keep neighbours, which share cache
-    /// lines, on one thread; short runs at the end let the threads finish together.
-    shares: u64,
-}
-
-impl Queue {
-    fn claim(&self) -> Option<(u64, u64)> {
-        let end = |begin: u64| begin + (self.programs - begin).div_ceil(self.shares);
-        let begin = self.next.fetch_update(Relaxed, Relaxed, |begin| (begin < self.programs).then(|| end(begin)));
-        begin.ok().map(|begin| (begin, end(begin)))
-    }
-}
-
-struct Run<'a> {
-    kernel: &'a Kernel,
-    is_shared: bool,
-    cache_bytes: u64,
-    state: State<'a>,
-    queue: Queue,
-}
-
-impl Run<'_> {
-    /// One thread's part of the launch. Returns whether it ran any program.
-    fn work(&self) -> bool {
-        let Ok(scratch) = scratch::arena(self.state.info.scratch_bytes).map_err(|error| self.state.fail(error)) else {
-            return false;
-        };
-        let launch = self.state.launch;
-        let context = Context {
-            arguments: self.state.checking.map_or(launch.arguments, |checking| &checking.words).as_ptr(),
-            grid: launch.grid,
-            streaming: launch.streaming.into(),
-            helpers: helpers::TABLE,
-            host: (&raw const self.state).cast(),
-            cache_bytes: self.cache_bytes,
-            zeros: ZEROS.as_ptr().cast(),
-        };
-        let _mode = DefaultFloatMode::enter();
-        let mut fresh = true;
-        let mut _range = None;
-        while !self.state.has_failed()
-            && let Some((begin, end)) = self.queue.claim()
-        {
-            if fresh && self.is_shared {
-                _range = Some(oarlock_trace::span(Kind::Work, &self.state.info.name, Details::default));
-            }
-            // SAFETY: the caller of `launch` vouches for the code and the arguments; the arena is this thread's.
-            let stopped = unsafe { (self.kernel.code.entry)(&context, begin, end, scratch, fresh.into()) };
-            if stopped != 0 && !self.state.has_failed() {
-                self.state.fail(Error::Internal("the kernel stopped without being asked to".into()));
-            }
-            fresh = false;
-        }
-        if launch.streaming {
-            // Stores that bypass the caches are not ordered by the release that ends this thread's part.
-            std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-        }
-        !fresh
     }
 }

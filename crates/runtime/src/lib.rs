@@ -12,6 +12,7 @@ mod files;
 mod float_mode;
 mod helpers;
 mod host;
+mod interrupt;
 mod kernel;
 mod launch;
 mod loader;
@@ -22,9 +23,11 @@ mod plan;
 mod print;
 mod report;
 mod scratch;
+mod stall;
 mod tensor;
 mod threads;
 mod word;
+mod worker;
 
 pub use bundle::Bundle;
 pub use device::{Allocator, Temporaries};
@@ -39,6 +42,7 @@ pub use {
     device::Description,
     files::replace as replace_file,
     host::{host_level, last_level_cache_bytes, selected_level, should_stream},
+    interrupt::set_interrupt_check,
     kernel::Kernel,
     launch::Launch,
     op::{Assumptions, Build, Source},

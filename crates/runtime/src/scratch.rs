@@ -48,3 +48,11 @@ pub fn arena(bytes: u64) -> Result<*mut u8, Error> {
         _ => Ok(arena.insert(Arena::new(bytes)?).start()),
     })
 }
+
+/// Keeps this thread's arena from any launch that `work` makes, for a kernel that is still using it.
+pub fn set_aside<T>(work: impl FnOnce() -> T) -> T {
+    let arena = ARENA.take();
+    let result = work();
+    ARENA.set(arena);
+    result
+}

@@ -112,7 +112,10 @@ fn damaged_objects_never_panic() {
 
 #[test]
 fn waiting_programs_get_a_thread_each() {
-    assert!(programs_meet(&load(KernelInfo { waits: true, ..info() }), THREADS));
+    let kernel = load(KernelInfo { waits: true, ..info() });
+    assert!(programs_meet(&kernel, THREADS));
+    // This kernel, like the first release's, does not tell what its loop does.
+    assert!(programs_meet(&kernel, THREADS + 1));
 }
 
 #[test]
@@ -128,8 +131,8 @@ fn bad_launches_are_refused() {
         // SAFETY: no program runs.
         unsafe { kernel.launch(&launch) }.unwrap_err().to_string()
     };
-    let launch = Launch { arguments: &[0, 0], grid: [THREADS + 1, 1, 1], ..Launch::default() };
-    assert!(refusal(Launch { cooperative: true, ..launch }).contains("5 programs running at once"));
+    let launch = Launch { arguments: &[0, 0], grid: [1025, 1, 1], ..Launch::default() };
+    assert!(refusal(Launch { cooperative: true, ..launch }).contains("1025 programs running at once"));
     assert!(refusal(Launch { grid: [1 << 31, 1, 1], ..launch }).contains("too large"));
     assert!(refusal(Launch { arguments: &[0], ..launch }).contains("takes 2 arguments"));
 }

@@ -1,13 +1,13 @@
 //! Branches and loops. Scalars pass through them as values, and tiles through arrays that are updated in place.
 
-use oarlock_abi::Helper;
+use oarlock_abi::{Helper, Polling};
 use oarlock_ir::{Binary, Compare, Control, Elem, Inst, LoopOp, Op, Region, Value};
 
 use super::Walker;
 use super::product::InPlace;
 use crate::expr::Access;
 use crate::notes::Slowdown;
-use crate::plan::may_wait;
+use crate::polling::polling;
 use crate::waiting::Progress;
 
 /// Where a `for` loop stands.
@@ -114,35 +114,48 @@ impl<'a> Walker<'a> {
                 *slot = carried[index];
             }
         }
-        let initial = self.pass(&inst.operands, &carried);
+        let mut initial = self.pass(&inst.operands, &carried);
+        // A loop that polls also carries the count of its iterations, as its last scalar.
+        // One inside another, as for a lock around the polled value, continues that wait and has no first iteration.
+        let enclosing = self.enclosing_wait;
+        let polling = polling(self.kernel, inst).map(|own| enclosing.unwrap_or(own));
+        initial.extend(polling.map(|_| self.em.b.int(Elem::I64, enclosing.is_some().into())));
+        self.enclosing_wait = enclosing.or(polling.filter(|&polling| polling != Polling::WhileWorking));
         self.em.scratch.enter_loop();
-        let new_head = self.region(head, &carried, &self.em.b.types(&initial), |this| {
-            [vec![this.scalar(head.yields[0])], this.pass(&head.yields[1..], &passed)].concat()
+        let new_head = self.region(head, &carried, &self.em.b.types(&initial), |this, scalars| {
+            let mut yields = [vec![this.scalar(head.yields[0])], this.pass(&head.yields[1..], &passed)].concat();
+            yields.extend(polling.and(scalars.last()));
+            yields
         });
         let types = self.em.b.types(&new_head.yields[1..]);
-        let new_body = self.region(body, &passed, &types, |this| {
-            let next = this.pass(&body.yields, &carried);
-            if may_wait(inst) {
-                this.call_or_stop(Helper::Wait, &[]);
+        let new_body = self.region(body, &passed, &types, |this, scalars| {
+            let mut next = this.pass(&body.yields, &carried);
+            if let Some((polling, &count)) = polling.zip(scalars.last()) {
+                let b = &mut this.em.b;
+                let words = [b.int(Elem::I64, polling as i64), b.binary_int(Binary::Add, count, 1)];
+                this.call_or_stop(Helper::Wait, &words);
+                next.push(words[1]);
             }
             next
         });
         self.em.scratch.leave_loop();
+        self.enclosing_wait = enclosing;
         let scalars = self.em.b.push(Op::While, &initial, &types, vec![new_head, new_body]);
         self.receive(&inst.results, &passed, &scalars);
     }
 
+    /// `end` gets the new region's arguments, and returns what it yields.
     fn region(
         &mut self,
         old: &'a Region,
         slots: &Slots,
         types: &[oarlock_ir::Type],
-        end: impl FnOnce(&mut Self) -> Vec<Value>,
+        end: impl FnOnce(&mut Self, &[Value]) -> Vec<Value>,
     ) -> Region {
         let scalars = self.em.b.open(types);
         self.receive(&old.args, slots, &scalars);
         self.walk(old, None);
-        let yields = end(self);
+        let yields = end(self, &scalars);
         self.forget(old);
         self.em.b.close(yields)
     }

@@ -14,6 +14,7 @@ mod row_sums;
 mod scan;
 mod serial;
 
+use oarlock_abi::Polling;
 use oarlock_ir::{
     Binary, Builder, Cast, Compare, Control, Elem, Function, Inst, LoopOp, Op, Region, TileOp, Type, Value,
 };
@@ -82,6 +83,8 @@ pub struct Walker<'a> {
     turn: Option<Turn>,
     /// How many regions are being walked, the kernel's body among them.
     regions: u32,
+    /// Set inside a loop that does nothing but poll.
+    enclosing_wait: Option<Polling>,
 }
 
 impl AsMut<Builder> for Walker<'_> {
@@ -94,7 +97,17 @@ impl<'a> Walker<'a> {
     /// Emits one program.
     pub fn run(em: &'a mut Emitter, kernel: &'a Function, plan: &'a Plan<'a>, launch: Launch, arguments: &[Value]) {
         let recipes = vec![None; kernel.types.len()];
-        let mut walker = Walker { em, kernel, plan, launch, recipes, queue: Queue::default(), turn: None, regions: 0 };
+        let mut walker = Walker {
+            em,
+            kernel,
+            plan,
+            launch,
+            recipes,
+            queue: Queue::default(),
+            turn: None,
+            regions: 0,
+            enclosing_wait: None,
+        };
         walker.bind_scalars(&kernel.body.args, arguments);
         walker.walk(&kernel.body, None);
         walker.flush();

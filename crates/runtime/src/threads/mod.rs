@@ -14,6 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::Error;
 use lent::Lender;
 pub use lent::{ParallelFor, set_parallel_for};
+pub use pool::wait_until;
 use process::Process;
 
 pub const MAX_THREADS: usize = 1024;
@@ -41,8 +42,6 @@ pub enum Team {
     Standby,
     /// As many of the threads as are to be had.
     Any,
-    /// Every thread, for as long as the job lasts. OpenMP does not promise that.
-    Exact,
 }
 
 pub fn run(team: Team, threads: usize, job: Job) -> Result<(), Error> {
@@ -52,8 +51,18 @@ pub fn run(team: Team, threads: usize, job: Job) -> Result<(), Error> {
         Team::Any | Team::Standby if let Some(lender) = Lender::current() => lender.run(threads, job),
         Team::Standby => process.pool.run_with_standby(threads, job)?,
         Team::Any if let Some(openmp) = process.openmp() => openmp.run(threads, job),
-        Team::Any | Team::Exact => process.pool.run(threads, job)?,
+        Team::Any => process.pool.run(threads, job)?,
     }
+    Ok(())
+}
+
+/// Runs `lead` on this thread, and `job` on `threads - 1` others for as long as that lasts, which OpenMP would not
+/// promise. `lead` is told how many threads there are, itself included: 1 if the others have such a job already.
+pub fn run_exact(threads: usize, job: Job, lead: &dyn Fn(usize)) -> Result<(), Error> {
+    if threads > 1 {
+        return Process::current().pool.run_exact(threads, job, lead);
+    }
+    lead(1);
     Ok(())
 }
 

@@ -6,7 +6,7 @@
 use std::os::unix::thread::JoinHandleExt;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
-use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, TryLockError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -19,11 +19,13 @@ const SPIN: Duration = Duration::from_micros(200);
 const TICK: Duration = Duration::from_millis(1);
 const IDLE_TICKS: u32 = 100;
 
-/// [`Pool::state`] holds the number of workers in the job, these two flags, and the job's serial number.
+/// [`Pool::state`] holds the number of workers in the job, these flags, and the job's serial number.
 const JOINED: u64 = 0xffff;
 const OPEN: u64 = 1 << 16;
 const STANDBY: u64 = 1 << 17;
-const SERIAL: u64 = 1 << 18;
+/// The job may be waiting for one that has yet to be launched, so none queues behind it.
+const MAY_WAIT: u64 = 1 << 18;
+const SERIAL: u64 = 1 << 19;
 
 #[derive(Default)]
 pub struct Pool {
@@ -41,9 +43,33 @@ pub struct Pool {
 
 impl Pool {
     pub fn run(&'static self, threads: usize, job: Job) -> Result<(), Error> {
-        let turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        self.open(threads, OPEN, job, &|_| job())
+    }
+
+    /// See [`super::run_exact`].
+    pub fn run_exact(&'static self, threads: usize, job: Job, lead: &dyn Fn(usize)) -> Result<(), Error> {
+        self.open(threads, OPEN | MAY_WAIT, job, lead)
+    }
+
+    fn open(&'static self, threads: usize, flags: u64, job: Job, lead: &dyn Fn(usize)) -> Result<(), Error> {
+        let mut turn = None;
+        wait_until(|| {
+            turn = match self.turn.try_lock() {
+                Ok(turn) => Some(turn),
+                Err(TryLockError::Poisoned(turn)) => Some(turn.into_inner()),
+                Err(TryLockError::WouldBlock) => None,
+            };
+            turn.is_some() || self.state.load(Relaxed) & MAY_WAIT != 0
+        });
+        let Some(turn) = turn else {
+            lead(1);
+            return Ok(());
+        };
         self.hire(threads - 1)?;
-        self.host(turn, threads, OPEN, job, || self.wake_workers());
+        self.host(turn, threads, flags, job, || {
+            self.wake_workers();
+            lead(threads);
+        });
         Ok(())
     }
 
@@ -62,6 +88,8 @@ impl Pool {
             if !self.watching.load(SeqCst) {
                 watchman.iter().for_each(wake);
             }
+            drop(watchman);
+            job();
         });
         Ok(())
     }
@@ -84,23 +112,21 @@ impl Pool {
         self.retiring.store(false, SeqCst);
     }
 
-    fn host(&self, _turn: MutexGuard<()>, threads: usize, flag: u64, mut job: Job, announce: impl FnOnce()) {
+    /// Workers may join `job` while this thread runs `lead`.
+    fn host(&self, _turn: MutexGuard<()>, threads: usize, flags: u64, mut job: Job, lead: impl FnOnce()) {
         /// Ends the job even if it unwinds, since workers hold a pointer to it.
         struct Close<'a>(&'a AtomicU64);
         impl Drop for Close<'_> {
             fn drop(&mut self) {
-                self.0.fetch_and(!(OPEN | STANDBY), Relaxed);
-                while !spin_until(|| self.0.load(Acquire) & JOINED == 0) {
-                    thread::sleep(Duration::from_micros(20));
-                }
+                self.0.fetch_and(!(OPEN | STANDBY | MAY_WAIT), Relaxed);
+                wait_until(|| self.0.load(Acquire) & JOINED == 0);
             }
         }
         self.job.store((&raw mut job).cast(), Relaxed);
         self.seats.store(threads - 1, Relaxed);
-        self.state.fetch_add(SERIAL | flag, SeqCst);
+        self.state.fetch_add(SERIAL | flags, SeqCst);
         let _close = Close(&self.state);
-        announce();
-        job();
+        lead();
     }
 
     fn hire(&'static self, count: usize) -> Result<(), Error> {
@@ -171,8 +197,18 @@ fn wake(handle: &JoinHandle<()>) {
     handle.thread().unpark();
 }
 
+/// Spins at first, and then sleeps, for longer as the wait goes on.
+pub fn wait_until(mut done: impl FnMut() -> bool) {
+    if !spin_until(&mut done) {
+        let start = Instant::now();
+        while !done() {
+            thread::sleep((start.elapsed() / 64).clamp(Duration::from_micros(20), TICK));
+        }
+    }
+}
+
 /// Whether `done` came true within [`SPIN`].
-fn spin_until(done: impl Fn() -> bool) -> bool {
+fn spin_until(mut done: impl FnMut() -> bool) -> bool {
     let mut start = None;
     loop {
         for _ in 0..128 {
