@@ -1,7 +1,6 @@
 """Time every case, and write the tables and the chart of docs/performance.md."""
 
 import dataclasses
-import math
 import re
 import statistics
 from pathlib import Path
@@ -16,8 +15,9 @@ import oarlock
 import torch
 import triton
 from case import Case
+from pages import DOCS, chart, table, write_section
 
-DOCS = Path(__file__).parents[1] / "docs"
+PAGE = DOCS / "performance.md"
 RUNS = 3
 
 
@@ -46,10 +46,6 @@ def measure(case: Case, peak: float) -> Result:
     return Result(case, median["ours"], min(peers, key=median.get), ratio, share)
 
 
-def table(header: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
-
-
 def cases_section(results: list[Result], peak: float) -> str:
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     level = triton.runtime.driver.active.get_current_target().arch
@@ -69,43 +65,15 @@ def cases_section(results: list[Result], peak: float) -> str:
     return f"{machine}\n\n{table(header, rows)}\n\nGeometric means: {', '.join(means)}."
 
 
-def chart(results: list[Result]) -> str:
-    """Bars on a logarithmic scale, from the line of equal speed."""
-    step, height = 18, 18 * len(results) + 50
-
-    def x(ratio: float) -> int:
-        return round(330 + 90 * math.log2(min(max(ratio, 0.25), 10)))
-
-    parts = ['<rect width="100%" height="100%" fill="white"/>']
-    for ratio in (0.25, 0.5, 1, 2, 4, 8):
-        parts.append(f'<path d="M{x(ratio)} 24V{height - 22}" stroke="{"#333" if ratio == 1 else "#ddd"}"/>')
-        parts.append(f'<text x="{x(ratio)}" y="{height - 8}" text-anchor="middle">{ratio}x</text>')
-    parts.append('<text x="330" y="15" text-anchor="middle">Speed relative to the fastest peer</text>')
-    for index, result in enumerate(results):
-        y, (left, right) = 28 + step * index, sorted((x(1), x(result.ratio)))
-        colour = "#2a6fb0" if result.ratio >= 1 else "#c4552d"
-        parts.append(f'<text x="135" y="{y + 11}" text-anchor="end">{result.case.name}</text>')
-        parts.append(f'<rect x="{left}" y="{y}" width="{right - left}" height="{step - 4}" fill="{colour}"/>')
-        parts.append(f'<text x="{right + 5}" y="{y + 11}">{result.ratio:.2f}</text>')
-    size = f'width="680" height="{height}" font-family="sans-serif" font-size="12"'
-    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *parts, "</svg>\n"])
-
-
-def write_section(name: str, text: str) -> None:
-    page, start, end = DOCS / "performance.md", f"<!-- {name} -->", f"<!-- /{name} -->"
-    before, rest = page.read_text().split(start)
-    page.write_text(f"{before}{start}\n{text}\n{end}{rest.split(end)[1]}")
-
-
 def main() -> None:
     run.keep_freed_memory()
     peak = limits.fma_peak()
     results = [measure(case, peak) for case in run.CASES]
     against_peers = [result for result in results if not result.case.plain]
-    write_section("cases", cases_section(against_peers, peak))
-    (DOCS / "performance.svg").write_text(chart(against_peers))
+    write_section(PAGE, "cases", cases_section(against_peers, peak))
+    (DOCS / "performance.svg").write_text(chart({r.case.name: r.ratio for r in against_peers}))
     spellings = [[r.case.name, f"{r.seconds * 1e3:.2f}", f"{1 / r.ratio:.2f}"] for r in results if r.case.plain]
-    write_section("spellings", table(["Spelling", "Ours, ms", "Time over the plain spelling's"], spellings))
+    write_section(PAGE, "spellings", table(["Spelling", "Ours, ms", "Time over the plain spelling's"], spellings))
 
 
 if __name__ == "__main__":
