@@ -68,3 +68,9 @@ def row_moments(
         centred = tl.where(inside, load_float(rows + column, inside) - mean, 0.0)
         squares += tl.sum(centred * centred, 1, keep_dims=True)
     return mean, inverse_rms(squares, width, epsilon)
+
+
+@triton.jit
+def pairs(value: tl.tensor) -> tl.tensor:
+    """The even and the odd columns."""
+    return tl.split(tl.reshape(value, (value.shape[0], value.shape[1] // 2, 2)))
