@@ -5,8 +5,18 @@ from .draw import Call, Draw
 
 
 def calls(draw: Draw) -> list[Call]:
-    levels, scales = draw.rng.integers(0, 256, (80, 96), "uint8"), draw.rng.uniform(1e-3, 2e-3, 80).astype("float32")
+    def layer(rows: int, inputs: int, outputs: int, transposed: bool) -> Call:
+        levels = draw.rng.integers(0, 256, (outputs, inputs) if transposed else (inputs, outputs), "uint8")
+        scales = draw.rng.uniform(1e-3, 2e-3, outputs).astype("float32")
+        return ops.weight_only_int8, (draw.normal(rows, inputs), levels, scales, draw.normal(outputs), transposed)
+
     return [
         (ops.quantize_weight_int8, (draw.normal(96, 80),)),
-        *((ops.weight_only_int8, (draw.normal(rows, 96), levels, scales, draw.normal(80))) for rows in (1, 37)),
+        # Long rows are split among programs, and odd ones are of no use to TMA.
+        layer(1, 1104, 83, True),
+        layer(13, 1112, 80, False),
+        layer(37, 1104, 83, True),
+        layer(150, 208, 200, True),
+        layer(4100, 72, 80, False),
+        layer(1030, 99, 83, True),
     ]
