@@ -3,8 +3,25 @@
 from ... import ops
 from .draw import Call, Draw
 
+# A shape, its groups and its format.
+SHAPES = [
+    # Groups that a program holds in registers.
+    ((2, 21, 8, 25), 3, "NCHW"),
+    ((3, 5, 7, 120), 3, "NHWC"),
+    # Groups that are split over programs, read in vectors and by single values.
+    ((1, 6, 136, 125), 2, "NCHW"),
+    ((2, 15, 37, 31), 3, "NCHW"),
+    # Groups that straddle columns of channels, and narrow ones.
+    ((2, 29, 23, 240), 8, "NHWC"),
+    ((1, 45, 41, 39), 13, "NHWC"),
+]
+
 
 def calls(draw: Draw) -> list[Call]:
-    norm = draw.normal(2, 12, 20, 20), draw.normal(12), draw.normal(12), 1e-5, 3
     assert ops.group_norm._backward
-    return [(ops.group_norm, norm), (ops.group_norm._backward, (draw.normal(2, 12, 20, 20), *norm))]
+    drawn: list[Call] = []
+    for index, (shape, groups, data_format) in enumerate(SHAPES):
+        parameters = draw.several(2, shape[data_format.index("C")])
+        norm = draw.normal(*shape), *parameters, 1e-5, groups, data_format, "silu" if index % 3 else None
+        drawn += [(ops.group_norm, norm), (ops.group_norm._backward, (draw.normal(*shape), *norm))]
+    return drawn

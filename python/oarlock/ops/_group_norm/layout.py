@@ -28,3 +28,12 @@ class Layout:
         oarlock.require(self.channels % num_group == 0, message)
         require_floats_of_shape([self.channels], weight=weight, bias=bias)
         self.groups, self.per_group = num_group, self.channels // num_group
+        # PyTorch's channels_last: axis 1 holds the channels, and is innermost.
+        self.permuted = not self.last and not sample.is_contiguous()
+        self.last |= self.permuted
+
+    def arranged(self, tensor: Tensor) -> Tensor:
+        """A tensor of the sample's shape, copied unless it is in the order of memory that the kernels expect."""
+        if not self.permuted:
+            return tensor.contiguous()
+        return tensor.permute(0, *range(2, tensor.ndim), 1).contiguous() if tensor.is_contiguous() else tensor

@@ -1,0 +1,82 @@
+"""Chooses the GPU kernels of group norm's gradients. They find the statistics again, so that the op has one result."""
+
+from triton import cdiv
+
+import oarlock
+from oarlock import maximum, minimum
+
+from .._checks import Tensor
+from .gpu import VECTOR_BYTES, launch_chunks, options, share, vector_width
+from .gpu_gradients import chunk_gradient, group_gradient, merge_sums, sum_gradient_chunks
+from .gpu_tiles import reciprocal
+from .layout import Layout
+
+# Up to this many values, one program may take a whole group through all three passes.
+SMALL_GROUP = 1 << 14
+
+
+def merge(layout: Layout, sums: Tensor, weight: Tensor, saved: Tensor, results: tuple[Tensor, ...]) -> None:
+    """Adds the chunks' sums: into each group's means in `saved`, if given, and into the parameters' gradients."""
+    _, weight_grad, bias_grad = results
+    groups, chunks = 0 if saved is None else layout.batch * layout.groups, sums.shape[1]
+    columns = 0 if weight_grad is None and bias_grad is None else cdiv(layout.channels, 16)
+    sizes = groups, layout.groups, layout.per_group, chunks, layout.batch * chunks
+    merge_sums[(groups + columns,)](
+        sums, weight, saved, weight_grad, bias_grad, *sizes, share(layout), 16, 64, **options(128)
+    )
+
+
+def by_groups(layout: Layout, inputs: tuple[Tensor, ...], eps: float, results: tuple[Tensor, ...]) -> None:
+    _, sample, weight, bias = inputs
+    width, some = vector_width(layout, sample), minimum(sample.numel(), 1)
+    size, row = layout.per_group * layout.pixels // width, (layout.per_group if layout.last else layout.pixels) // width
+    if layout.last:
+        threads, tile = 512, (64, 64)
+    else:
+        threads, tile = 256, (64, 64) if layout.pixels <= 128 else (16, 256)
+    sums = oarlock.empty((layout.batch, some, 2, layout.channels), "float32")
+    sizes = layout.groups, size, row, reciprocal(row), layout.per_group, layout.pixels
+    group_gradient[(layout.batch * layout.groups * some,)](
+        *inputs,
+        results[0],
+        sums,
+        *sizes,
+        share(layout),
+        eps,
+        layout.silu,
+        layout.last,
+        width,
+        threads * 16 // width,
+        *tile,
+        **options(threads),
+    )
+    if weight is not None or bias is not None:
+        merge(layout, sums, weight, None, results)
+
+
+def by_chunks(layout: Layout, inputs: tuple[Tensor, ...], eps: float, results: tuple[Tensor, ...]) -> None:
+    _, sample, weight, _ = inputs
+    processors, pixels = oarlock.device().processors, layout.pixels
+    saved = oarlock.empty((layout.batch, layout.groups, 5), "float32")
+    launch_chunks(layout, (sample, None, None, None, saved), eps)
+    if layout.last:
+        tile, programs = (64, 4 * VECTOR_BYTES // sample.element_size()), 4 * processors
+    else:
+        tile, programs = (1, 1024) if pixels >= 512 else (16, 128), 32 * processors
+    columns = layout.batch * cdiv(layout.channels, tile[0])
+    span = maximum(cdiv(cdiv(pixels, maximum(programs // maximum(columns, 1), 1)), tile[1]), 1) * tile[1]
+    chunks = cdiv(pixels, span)
+    sums = oarlock.empty((layout.batch, chunks, 2, layout.channels), "float32")
+    sizes = layout.groups, layout.per_group, layout.channels, pixels, span, layout.silu, layout.last, *tile
+    sum_gradient_chunks[(columns * chunks,)](*inputs, saved, sums, *sizes, **options(128))
+    merge(layout, sums, weight, saved, results)
+    chunk_gradient[(columns * chunks,)](*inputs, saved, results[0], *sizes, **options(128))
+
+
+def backward(
+    layout: Layout, grad: Tensor, sample: Tensor, weight: Tensor, bias: Tensor, eps: float, results: tuple[Tensor, ...]
+) -> None:
+    small = layout.per_group * layout.pixels <= SMALL_GROUP
+    # Otherwise most of a group's tile would be empty, which only pays while the launches take most of the time.
+    small &= (layout.per_group >= 32) & (sample.numel() <= 1 << 21) if layout.last else layout.pixels < 512
+    (by_groups if small else by_chunks)(layout, (grad, sample, weight, bias), eps, results)

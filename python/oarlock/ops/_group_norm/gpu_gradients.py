@@ -1,0 +1,339 @@
+"""The kernels of group norm's gradients on a GPU.
+
+With n the normalised input and g the gradient before the activation, all three follow from each channel's sums of g
+and g·n. `sums` holds them as [batch, chunks, 2, channels]. A tile is `CHANNELS` by `PIXELS`, in either layout.
+"""
+
+import triton
+import triton.language as tl
+
+from .._overlap import await_inputs
+from .._rows import affine, load_float
+from .gpu_groups import chunk_sums
+from .gpu_sums import add_pairs, statistics
+from .gpu_tiles import fast_tanh
+
+
+@triton.jit
+def tile_at(
+    channel: tl.tensor,
+    start: tl.tensor,
+    channels: tl.tensor,
+    pixels: tl.tensor,
+    LAST: tl.constexpr,
+    PIXELS: tl.constexpr,
+) -> tl.tensor:
+    """A tile's offsets in its sample, and its pixels."""
+    pixel = start + tl.arange(0, PIXELS)[None, :]
+    at = pixel.to(tl.int64) * channels + channel if LAST else channel.to(tl.int64) * pixels + pixel
+    return at, pixel
+
+
+@triton.jit
+def load_tile(
+    grad: tl.tensor, x: tl.tensor, at: tl.tensor, inside: tl.tensor, norm: tl.tensor, SILU: tl.constexpr
+) -> tl.tensor:
+    """Returns n and g, which is zero outside."""
+    mean, rest, rstd, gain, shift = norm
+    value, g = load_float(x + at, inside), load_float(grad + at, inside)
+    normal = tl.where(inside, (value - mean) * rstd - rest * rstd, 0.0)
+    if SILU:
+        value = normal * gain + shift
+        if x.dtype.element_ty != tl.float32 and tl.target_info.is_cuda():
+            gate = 0.5 + 0.5 * fast_tanh(0.5 * value)
+        else:
+            gate = 1 / (1 + tl.exp(-value))
+        g *= gate * (1 + value * (1 - gate))
+    return normal, g
+
+
+@triton.jit
+def with_parameters(
+    stats: tl.tensor, weight: tl.tensor, bias: tl.tensor, channel: tl.tensor, exists: tl.tensor
+) -> tl.tensor:
+    """The statistics, weights and biases of a column of channels."""
+    ones = tl.full(channel.shape, 1.0, tl.float32)
+    gain, shift = affine(ones, weight, None, channel, exists), affine(0 * ones, None, bias, channel, exists)
+    return stats[0], stats[1], stats[2], gain, shift
+
+
+@triton.jit
+def sum_channels(
+    grad: tl.tensor,
+    x: tl.tensor,
+    sums: tl.tensor,
+    norm: tl.tensor,
+    channel: tl.tensor,
+    exists: tl.tensor,
+    begin: tl.tensor,
+    end: tl.tensor,
+    channels: tl.tensor,
+    pixels: tl.tensor,
+    SILU: tl.constexpr,
+    LAST: tl.constexpr,
+    PIXELS: tl.constexpr,
+) -> tl.tensor:
+    """Stores and returns each channel's sums of g and g·n over a range of pixels."""
+    plain = tl.zeros((channel.shape[0], PIXELS), tl.float32)
+    weighted = tl.zeros(plain.shape, tl.float32)
+    for start in range(begin, end, PIXELS):
+        at, pixel = tile_at(channel, start, channels, pixels, LAST, PIXELS)
+        normal, g = load_tile(grad, x, at, exists & (pixel < end), norm, SILU)
+        plain += g
+        weighted += g * normal
+    plain, weighted = tl.reduce((plain, weighted), 1, add_pairs, keep_dims=True)
+    tl.store(sums + channel, plain, exists)
+    tl.store(sums + channels + channel, weighted, exists)
+    return plain, weighted
+
+
+@triton.jit
+def store_input_gradient(
+    grad: tl.tensor,
+    x: tl.tensor,
+    out: tl.tensor,
+    norm: tl.tensor,
+    means: tl.tensor,
+    channel: tl.tensor,
+    exists: tl.tensor,
+    begin: tl.tensor,
+    end: tl.tensor,
+    channels: tl.tensor,
+    pixels: tl.tensor,
+    SILU: tl.constexpr,
+    LAST: tl.constexpr,
+    PIXELS: tl.constexpr,
+) -> None:
+    """`means` are the group's means of weight·g and weight·g·n."""
+    _, _, rstd, gain, _ = norm
+    for start in range(begin, end, PIXELS):
+        at, pixel = tile_at(channel, start, channels, pixels, LAST, PIXELS)
+        inside = exists & (pixel < end)
+        normal, g = load_tile(grad, x, at, inside, norm, SILU)
+        tl.store(out + at, (g * gain - means[0] - normal * means[1]) * rstd, inside)
+
+
+@triton.jit(do_not_specialize=["groups", "size", "row", "by_row"])
+def group_gradient(
+    grad: tl.tensor,
+    x: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    out: tl.tensor,
+    sums: tl.tensor,
+    groups: tl.int32,
+    size: tl.int32,
+    row: tl.int32,
+    by_row: tl.int64,
+    per_group: tl.tensor,
+    pixels: tl.tensor,
+    share: tl.float64,
+    eps: tl.float32,
+    SILU: tl.constexpr,
+    LAST: tl.constexpr,
+    VECTOR: tl.constexpr,
+    TILE: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    PIXELS: tl.constexpr,
+) -> None:
+    """A program makes three passes over a group, which its cache holds."""
+    # Written so, the compiler sees that rows are whole vectors.
+    if LAST:
+        per_group = row * VECTOR
+    else:
+        pixels = row * VECTOR
+    sample, first = (tl.program_id(0) // groups).to(tl.int64), tl.program_id(0) % groups * per_group
+    channels = groups * per_group
+    grad += sample * channels * pixels
+    x += sample * channels * pixels
+    out += sample * channels * pixels
+    await_inputs()
+    group = x + (first if LAST else first.to(tl.int64) * pixels)
+    total, squares = chunk_sums(group, size, (row, by_row, groups * row), VECTOR, LAST, TILE)
+    stats = statistics(share, total, squares, eps)
+    plain, weighted = tl.zeros((CHANNELS, 1), tl.float32), tl.zeros((CHANNELS, 1), tl.float32)
+    for start in range(0, per_group, CHANNELS):
+        member = start + tl.arange(0, CHANNELS)[:, None]
+        channel, exists = first + member, member < per_group
+        norm = with_parameters(stats, weight, bias, channel, exists)
+        found = sum_channels(
+            grad,
+            x,
+            sums + sample * 2 * channels,
+            norm,
+            channel,
+            exists,
+            0,
+            pixels,
+            channels,
+            pixels,
+            SILU,
+            LAST,
+            PIXELS,
+        )
+        plain += found[0] * norm[3]
+        weighted += found[1] * norm[3]
+    means = tl.sum(plain) * share.to(tl.float32), tl.sum(weighted) * share.to(tl.float32)
+    for start in range(0, per_group, CHANNELS):
+        member = start + tl.arange(0, CHANNELS)[:, None]
+        channel, exists = first + member, member < per_group
+        norm = with_parameters(stats, weight, bias, channel, exists)
+        store_input_gradient(
+            grad, x, out, norm, means, channel, exists, 0, pixels, channels, pixels, SILU, LAST, PIXELS
+        )
+
+
+@triton.jit
+def locate_chunk(
+    chunk: tl.tensor, channels: tl.tensor, pixels: tl.tensor, span: tl.tensor, CHANNELS: tl.constexpr
+) -> tl.tensor:
+    """A chunk's sample and its row of `sums`, its channels, and where its pixels begin and end."""
+    columns, chunks = tl.cdiv(channels, CHANNELS), tl.cdiv(pixels, span)
+    row = chunk // columns
+    begin = row % chunks * span
+    channel = chunk % columns * CHANNELS + tl.arange(0, CHANNELS)[:, None]
+    return (row // chunks).to(tl.int64), row.to(tl.int64), channel, begin, begin + tl.minimum(pixels - begin, span)
+
+
+@triton.jit
+def load_norm(
+    saved: tl.tensor, weight: tl.tensor, bias: tl.tensor, group: tl.tensor, channel: tl.tensor, exists: tl.tensor
+) -> tl.tensor:
+    own = saved + 5 * group
+    stats = tl.load(own, exists, 0.0), tl.load(own + 1, exists, 0.0), tl.load(own + 2, exists, 0.0)
+    return with_parameters(stats, weight, bias, channel, exists)
+
+
+@triton.jit(do_not_specialize=["groups", "per_group"])
+def sum_gradient_chunks(
+    grad: tl.tensor,
+    x: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    saved: tl.tensor,
+    sums: tl.tensor,
+    groups: tl.int32,
+    per_group: tl.int32,
+    channels: tl.tensor,
+    pixels: tl.tensor,
+    span: tl.tensor,
+    SILU: tl.constexpr,
+    LAST: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    PIXELS: tl.constexpr,
+) -> None:
+    """Backwards, since the cache has what was read last."""
+    chunk = tl.num_programs(0) - 1 - tl.program_id(0)
+    sample, row, channel, begin, end = locate_chunk(chunk, channels, pixels, span, CHANNELS)
+    offset, group, exists = sample * channels * pixels, sample * groups + channel // per_group, channel < channels
+    await_inputs()
+    norm = load_norm(saved, weight, bias, group, channel, exists)
+    sum_channels(
+        grad + offset,
+        x + offset,
+        sums + row * 2 * channels,
+        norm,
+        channel,
+        exists,
+        begin,
+        end,
+        channels,
+        pixels,
+        SILU,
+        LAST,
+        PIXELS,
+    )
+
+
+@triton.jit(do_not_specialize=["groups", "per_group"])
+def chunk_gradient(
+    grad: tl.tensor,
+    x: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    saved: tl.tensor,
+    out: tl.tensor,
+    groups: tl.int32,
+    per_group: tl.int32,
+    channels: tl.tensor,
+    pixels: tl.tensor,
+    span: tl.tensor,
+    SILU: tl.constexpr,
+    LAST: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    PIXELS: tl.constexpr,
+) -> None:
+    sample, _, channel, begin, end = locate_chunk(tl.program_id(0), channels, pixels, span, CHANNELS)
+    offset, group, exists = sample * channels * pixels, sample * groups + channel // per_group, channel < channels
+    await_inputs()
+    norm = load_norm(saved, weight, bias, group, channel, exists)
+    means = tl.load(saved + 5 * group + 3, exists), tl.load(saved + 5 * group + 4, exists)
+    store_input_gradient(
+        grad + offset,
+        x + offset,
+        out + offset,
+        norm,
+        means,
+        channel,
+        exists,
+        begin,
+        end,
+        channels,
+        pixels,
+        SILU,
+        LAST,
+        PIXELS,
+    )
+
+
+@triton.jit
+def add_rows(
+    sums: tl.tensor, rows: tl.tensor, channel: tl.tensor, exists: tl.tensor, channels: tl.tensor, ROWS: tl.constexpr
+) -> tl.tensor:
+    plain, weighted = tl.zeros((ROWS, channel.shape[0]), tl.float32), tl.zeros((ROWS, channel.shape[0]), tl.float32)
+    for start in range(0, rows, ROWS):
+        row = start + tl.arange(0, ROWS)[:, None]
+        at, inside = row.to(tl.int64) * 2 * channels + channel[None, :], (row < rows) & exists[None, :]
+        plain += tl.load(sums + at, inside, 0.0)
+        weighted += tl.load(sums + at + channels, inside, 0.0)
+    return tl.reduce((plain, weighted), 0, add_pairs)
+
+
+@triton.jit(do_not_specialize=["all_groups", "groups", "per_group", "chunks", "rows"])
+def merge_sums(
+    sums: tl.tensor,
+    weight: tl.tensor,
+    saved: tl.tensor,
+    weight_grad: tl.tensor,
+    bias_grad: tl.tensor,
+    all_groups: tl.int32,
+    groups: tl.int32,
+    per_group: tl.int32,
+    chunks: tl.int32,
+    rows: tl.tensor,
+    share: tl.tensor,
+    CHANNELS: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
+    """The first `all_groups` programs find a group's two means each, and the others the parameters' gradients."""
+    program, channels = tl.program_id(0), groups * per_group
+    await_inputs()
+    if program >= all_groups:
+        channel = (program - all_groups) * CHANNELS + tl.arange(0, CHANNELS)
+        plain, weighted = add_rows(sums, rows, channel, channel < channels, channels, ROWS)
+        if weight_grad is not None:
+            tl.store(weight_grad + channel, weighted, channel < channels)
+        if bias_grad is not None:
+            tl.store(bias_grad + channel, plain, channel < channels)
+    elif saved is not None:
+        own = sums + (program // groups).to(tl.int64) * chunks * 2 * channels
+        first, second = tl.zeros((CHANNELS,), tl.float32), tl.zeros((CHANNELS,), tl.float32)
+        for start in range(0, per_group, CHANNELS):
+            member = start + tl.arange(0, CHANNELS)
+            at, exists = program % groups * per_group + member, member < per_group
+            gain = affine(tl.full((CHANNELS,), 1.0, tl.float32), weight, None, at, exists)
+            found = add_rows(own, chunks, at, exists, channels, ROWS)
+            first += found[0] * gain
+            second += found[1] * gain
+        tl.store(saved + 5 * program.to(tl.int64) + 3, tl.sum(first) * share)
+        tl.store(saved + 5 * program.to(tl.int64) + 4, tl.sum(second) * share)
