@@ -76,7 +76,7 @@ class Update:
 @contextlib.contextmanager
 def update(path: str | os.PathLike[str]) -> Generator[Update, None, None]:
     """For the files of the model that is saved as `path`. Other updates of it wait."""
-    folder, prefix = os.path.split(os.path.abspath(path))
+    folder, prefix = os.path.split(os.fspath(path))
     work = Path(folder, f".{prefix}.oarlock")
     with _locked(work):
         files = Update(Path(folder), work)

@@ -37,7 +37,7 @@ def main(action, old):
 
     def run(folder):
         paddle.base.core.load_op_meta_info_and_register_op(str(folder / "m_package.so"))
-        return int(paddle.jit.load(str(folder / "m"))(paddle.ones([1, 1])))
+        return int(paddle.jit.load(str(folder / "m"))(paddle.ones([1, 1])).item())
 
     assert killing.in_child(lambda: save(old, 2.0)) == 0
     if action == "save":
