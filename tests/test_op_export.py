@@ -191,6 +191,26 @@ def test_wrong_requests_are_named_and_keep_the_old_file(exported, tmp_path):
     assert os.listdir(tmp_path) == ["op.oar"] and (tmp_path / "op.oar").read_bytes() == before
 
 
+def test_a_pickled_op_is_the_one_that_was_loaded(tmp_path):
+    x, path = np.full(3, 2, "f"), tmp_path / "op.oar"
+    oarlock.export(multiply_add, path, examples=[(x, x)], targets=ONE_LEVEL)
+    loaded = oarlock.load(path)
+    oarlock.export(oarlock.op(name="multiply_add")(lambda a, b: None), path, examples=[(x, x)], targets=ONE_LEVEL)
+    pickled = pickle.dumps(loaded)
+    assert pickle.loads(pickled)(x, x).tolist() == [4] * 3
+    path.unlink()
+    assert [it.tolist() for it in pickle.loads(pickled)._backward(x, x, x)[:2]] == [[4] * 3] * 2
+
+
+@pytest.mark.parametrize("setting", ["1", "bounds"])
+def test_checked_mode_refuses_a_bundle(norm_bundle, monkeypatch, setting):
+    norm, arguments = oarlock.load(norm_bundle), (np.ones((1, 32, 2, 2), "f"), np.ones(32, "f"))
+    norm(*arguments)
+    monkeypatch.setenv("OARLOCK_CHECK", setting)
+    with pytest.raises(ValueError, match="OARLOCK_CHECK is set, but a bundle has no checked code"):
+        norm(*arguments)
+
+
 def test_several_ops_in_place_arguments_and_overlap(tmp_path):
     x, path = np.arange(200, dtype="f"), tmp_path / "new/several.oar"
     ops = {reverse_into: [(x, x)], accumulate: [{"total": x, "a": x, "b": x}], count_up: [(x,)]}

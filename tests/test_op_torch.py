@@ -1,11 +1,14 @@
 """Ops as PyTorch operators: autograd, `torch.compile`, `torch.export` and distributed training."""
 
+import gc
 import io
+import itertools
 import os
 import runpy
 import socket
 import subprocess
 import sys
+import weakref
 
 import oarlock
 import pytest
@@ -34,6 +37,37 @@ def test_layouts_dtypes_and_devices():
         multiply_add(x.numpy(), x)
 
 
+def test_a_tensor_with_no_memory_is_refused():
+    x, meta = torch.ones(4, 8), torch.empty(4, 8, device="meta")
+    for arguments in (x, meta), (meta, x), (x, x, meta), (x, torch.nn.Parameter(meta)):
+        with pytest.raises(ValueError, match="meta"):
+            multiply_add(*arguments)
+    for size, trained in itertools.product([0, 64], [False, True]):
+        sharded = torch.ones(4, 8, requires_grad=trained)
+        last_row, turned = sharded[3], sharded.T
+        multiply_add(x, sharded)
+        sharded.untyped_storage().resize_(size)
+        for arguments in (x, sharded), (sharded, x), (x[3], last_row), (x.T, turned):
+            with pytest.raises(ValueError, match=rf"128 bytes into a storage of {size}; .* gather it first"):
+                multiply_add(*arguments)
+
+
+def test_every_load_of_a_bundle_shares_one_operator(tmp_path):
+    oarlock.export(multiply_add, tmp_path / "op.oar", examples=[tensors(2, 3)], targets=["cpu:baseline"])
+    a, b = tensors(2, 3, requires_grad=True)
+    operators, loads = set(), weakref.WeakSet()
+    for _ in range(3):
+        loads.add(loaded := oarlock.load(tmp_path / "op.oar"))
+        loaded(a.to("meta"), b.to("meta"))
+        operators.add(oarlock.torch.custom_op(loaded))
+    loaded.backward(oarlock.op(name="passed_on")(lambda grad: (grad, grad, None)))
+    torch.testing.assert_close(torch.autograd.grad(oarlock.torch.custom_op(loaded)(a, b, None, 1.0).sum(), a)[0], a / a)
+    del loaded
+    gc.collect()
+    assert (len(operators), len(loads)) == (1, 0)
+    torch.testing.assert_close(torch.autograd.grad(operators.pop()(a, b, None, 1.0).sum(), a)[0], b)
+
+
 def test_an_attribute_takes_no_tensor_whose_gradient_would_be_lost():
     gain = torch.tensor(2.0, requires_grad=True)
     for trained in False, True:
@@ -43,14 +77,12 @@ def test_an_attribute_takes_no_tensor_whose_gradient_would_be_lost():
         torch.testing.assert_close(multiply_add(a, b, gain=gain.detach()), 2 * a * b)
 
 
-def test_pytorchs_habits_are_errors_or_warnings():
+def test_pytorchs_habits_are_errors():
     x = torch.ones(2)
     with pytest.raises(oarlock.TraceError, match="not by class"):
         oarlock.op(name="f")(lambda x: x if isinstance(x, torch.Tensor) else None)(x)
     with pytest.raises(oarlock.TraceError, match=r"allocate with oarlock\.empty"):
         oarlock.op(name="f")(lambda x: torch.empty(3, dtype=x.dtype))(x)
-    with pytest.warns(UserWarning, match="generator of torch"):
-        oarlock.op(name="f")(lambda x: x[: int(torch.randint(1, 2, ()))])(x)
     with pytest.raises(ValueError, match=r"no tensor can have the shape \[-1\]"):
         oarlock.op(name="f")(lambda x: oarlock.empty(x.shape[0] - 3, x.dtype))(x.to("meta"))
 
@@ -80,6 +112,22 @@ def test_the_operators_name_follows_all_of_its_code_and_not_its_place(tmp_path):
     assert len({name(NAMED), *(name(NAMED.replace(*edit)) for edit in edits)}) == 4
     # Saved programs hold this name.
     assert name("\n\n" + NAMED) == name(NAMED) == "oarlock::named_7b40c659"
+
+
+def test_ops_of_the_same_code_are_named_by_their_settings_and_not_by_their_order():
+    class Layer:
+        def __init__(self, size):
+            self.sizes = [size]
+
+        def forward(self, x):
+            return oarlock.zeros(self.sizes, x.dtype)
+
+    def closing_over(settings):
+        return lambda x: oarlock.zeros(settings["size"], x.dtype)
+
+    for make in (lambda size: Layer(size).forward), (lambda size: closing_over({"size": size})):
+        names = [oarlock.torch.custom_op(oarlock.op(make(size), name="f")).name().rstrip("x") for size in (1, 2, 1)]
+        assert names[0] == names[2] != names[1]
 
 
 def test_opcheck():

@@ -1,5 +1,6 @@
 """An op's function, traced once, does on every call what it would have done in Python."""
 
+import copy
 import functools
 import math
 import pickle
@@ -330,6 +331,27 @@ def test_ops_pickle_as_their_functions_would():
     assert [pickle.loads(pickle.dumps(op)) for op in (row_sum, renamed)] == [row_sum, renamed]
 
 
+def reverse(x, out, *, unused: float = 0.5):
+    reverse_into(x, out)
+
+
+def product(a, b):
+    return multiply_add(a, b)
+
+
+def product_backward(grad, a, b):
+    return multiply_add(grad, b), multiply_add(grad, a)
+
+
+def test_an_op_made_by_a_call_pickles_with_its_options_and_its_backward_op():
+    made, differentiable = oarlock.op(reverse, mutates=["out"], name="other"), oarlock.op(product)
+    differentiable.backward(product_backward)
+    sent, sent_differentiable = pickle.loads(pickle.dumps([made, differentiable]))
+    sent(np.arange(3, dtype="f"), out := np.zeros(3, "f"))
+    assert (sent.name, out.tolist(), sent_differentiable._backward.name) == ("other", [2, 1, 0], "product_backward")
+    assert copy.copy(made) is copy.deepcopy(made) is made
+
+
 def test_views_take_the_keywords_of_both_frameworks():
     @oarlock.op
     def views(x):
@@ -391,12 +413,6 @@ def test_formatted_sizes_follow_the_call():
     assert [named(np.ones(size)) for size in (2, 3)] == [1, 0]
     with pytest.raises(ValueError, match="9 is too many"):
         named(np.ones(9))
-
-
-@pytest.mark.parametrize("draw", [random.random, np.random.rand])
-def test_a_random_draw_is_warned_of(draw):
-    with pytest.warns(UserWarning, match="compute drew from the generator of"):
-        computing(lambda a, b, c: draw())(1, 1)
 
 
 def test_endless_variants_are_warned_of():

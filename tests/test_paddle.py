@@ -338,9 +338,24 @@ def test_an_integer_tensor_does_not_cost_later_calls_their_gradients():
     assert x.grad.tolist() == [5] * 3
 
 
-def test_a_random_draw_is_warned_of():
-    with pytest.warns(UserWarning, match="generator of paddle"):
-        oarlock.op(name="f")(lambda x: x[: paddle.randint(1, 2).item()])(random(2))
+def test_paddle_may_stand_in_for_pytorch(script):
+    script("""
+        import paddle, sys
+        paddle.enable_compat()
+        import oarlock, triton
+        from operators import multiply_add
+        triton.testing.do_bench(lambda: None, warmup=1, rep=2)
+        assert type(sys.modules["torch"]).__name__ == "ProxyModule"
+        triton.runtime.driver.active.get_active_torch_device()
+        x = paddle.full([4], 2.0)
+        assert multiply_add(x, x).tolist() == multiply_add(x.numpy(), x.numpy()).tolist() == [4] * 4
+        try:
+            oarlock.op(name="f")(lambda x: x[: sys.modules["torch"].randint(1, 2).item()])(x)
+        except oarlock.TraceError as error:
+            assert "random draw" in str(error)
+        else:
+            assert False
+    """)
 
 
 def test_a_backward_op_may_be_attached_late_and_must_fit():

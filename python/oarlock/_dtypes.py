@@ -1,5 +1,7 @@
 """Element types, by the names that the frameworks share."""
 
+import contextlib
+import sys
 from typing import Any
 
 # With Triton's name for each, and its size in bytes.
@@ -53,7 +55,13 @@ def _name(dtype: Any) -> str:
     # The text of NumPy's dtypes shows their byte order.
     text = dtype.__name__ if isinstance(dtype, type) else dtype.name if hasattr(dtype, "byteorder") else str(dtype)
     name = text.rpartition(".")[2].lower()
-    return _ALIASES.get(name, name)
+    if name in ("i8", "u8", "u1"):
+        raise TypeError(f"{dtype!r} means one dtype to NumPy and another to Triton; write a name such as 'int8'")
+    name = _ALIASES.get(name, name)
+    if name not in _TYPES and isinstance(dtype, str | type) and (numpy := sys.modules.get("numpy")):
+        with contextlib.suppress(Exception):
+            return str(numpy.dtype(dtype).name)
+    return name
 
 
 def dtype_of(dtype: object) -> DType:

@@ -19,6 +19,7 @@ from ._signature import Parameter, Spec
 from ._targets import Device
 from ._trace.plan import plan_of
 from ._trace.run import Function
+from ._trace.watches import States
 
 _MANY_VARIANTS = 200
 
@@ -35,11 +36,15 @@ def tuning_file(name: str) -> Path | None:
 class Jit:
     """`crates/python/src/source.rs` calls these methods."""
 
-    def __init__(self, name: str, parameters: tuple[Parameter, ...], function: Callable[..., Any]) -> None:
+    def __init__(
+        self, name: str, parameters: tuple[Parameter, ...], function: Callable[..., Any], states: States | None
+    ) -> None:
         self._name, self._parameters, self._body = name, parameters, function
         self._kernels: dict[str, KernelSource] = {strided_copy.NAME: strided_copy.KERNEL}
         self._results_vary: dict[str, bool] = {}
         self._variants = 0
+        self._states = states or States()
+        self.state = states and states.current
 
     def trace(self, arguments: list[Any], device: tuple[str, int, int]) -> str:
         with _native.Span("compile", f"the plan of {self._name}"):
@@ -49,13 +54,14 @@ class Jit:
         if self._variants == _MANY_VARIANTS:
             warnings.warn(
                 f"{self._name} has been traced {_MANY_VARIANTS} times, and each variant slows its calls; "
-                "it may give a changing number to int(), float(), len(), math or a tl.constexpr",
+                "it may give a changing number to int(), float(), len(), math or a tl.constexpr, or read one from "
+                "outside that should be a parameter",
                 stacklevel=2,
             )
-        return json.dumps(plan_of(trace, [device[0]]))
+        return json.dumps(plan_of(trace, [device[0]]) | {"state": self._states.add(trace.watches)})
 
     def results_vary(self, arguments: list[Any], device: tuple[str, int, int]) -> bool:
-        key = repr((list(map(_unsearched, arguments)), device))
+        key = repr((list(map(_unsearched, arguments)), device, self._states.current()))
         if key not in self._results_vary:
             self._results_vary[key] = results_vary(self._function(device), arguments)
         return self._results_vary[key]

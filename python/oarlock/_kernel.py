@@ -50,13 +50,16 @@ class KernelSource:
     options: dict[str, Any]
     # Of each operand.
     paths: list[Path]
+    # The text of the globals that it reads. Triton's own key has those of its first use.
+    global_values: list[str] = dataclasses.field(default_factory=list)
     # For the CPU, by the mask of operands that are 1 and by the target, which is `None` if all levels share it.
     ttir: dict[tuple[int, str | None], str] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def id(self) -> str:
         constexprs = [(path, _stable(value)) for path, value in self.constexprs.items()]
-        return digest(self.function.cache_key, self.signature, constexprs, sorted(self.options.items()))
+        options = sorted(self.options.items())
+        return digest(self.function.cache_key, self.signature, constexprs, options, *self.global_values)
 
     def passed_types(self, ones: int) -> dict[int, str]:
         """By their index, the operands that a build takes if it has those in the mask compiled in."""
@@ -79,7 +82,7 @@ class KernelSource:
 
         signature = {name: retyped((index,), kind) for index, (name, kind) in enumerate(self.signature.items())}
         source = _source_class(self.function.is_gluon())(self.function, signature, self.constexprs | fixed, attrs)
-        source.target, source.is_shared = target, is_shared
+        source.target, source.is_shared, source.global_values = target, is_shared, self.global_values
         return source
 
     def describe_constexprs(self) -> str:
@@ -103,9 +106,10 @@ def _source_class(is_gluon: bool) -> Any:
 
         target: str
         is_shared: bool
+        global_values: list[str]
 
         def hash(self) -> str:
-            return digest(super().hash(), None if self.is_shared else self.target)
+            return digest(super().hash(), None if self.is_shared else self.target, *self.global_values)
 
         def make_ir(self, *args: Any) -> Any:
             driver = TargetDriver(self.target)

@@ -11,7 +11,11 @@ from ._signature import Parameter
 
 def load(path: str | os.PathLike[str], name: str | None = None) -> Op:
     """Returns the bundle's op of that name, or its only one. A bundle is native code: trust it as a library."""
-    contents = Path(path).read_bytes()
+    return from_contents(Path(path).read_bytes(), path, name)
+
+
+def from_contents(contents: bytes, path: str | os.PathLike[str], name: str | None) -> Op:
+    """The file is not read. Its path says where tuning results go."""
     bundle = _native.Bundle(contents, path)
     described = {entry["signature"]["name"]: entry for entry in json.loads(bundle.describe())["ops"]}
 

@@ -1,6 +1,7 @@
 """The object behind `@oarlock.op` and `oarlock.load`, which passes each call on by the kind of its tensors."""
 
 import functools
+import hashlib
 import importlib
 import inspect
 import itertools
@@ -13,8 +14,10 @@ from pathlib import Path
 from typing import Any, overload
 
 from . import _native
+from ._frameworks import is_built_in
 from ._opaque import OpaqueToPaddle
 from ._signature import Parameter, make_binder, read_parameters
+from ._trace.watches import States
 
 Caller = Callable[["Op", tuple[Any, ...]], list[Any]]
 
@@ -57,14 +60,16 @@ class Op(OpaqueToPaddle):
         self._bundle = b""
         self._id = f"{name} {next(_numbers)}"
         by_id[self._id] = self
+        self._states = States() if function and not is_built_in(function) else None
+        self._name_in_graphs = _native.Probe(functools.partial(_name_in_graphs, self._id))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         arguments = self._bind(*args, **kwargs)
-        # PyTorch's tracer reads this code, and answers the last question itself.
-        if (torch := sys.modules.get("torch")) is not None and torch.compiler.is_dynamo_compiling():
+        # PyTorch's tracer reads this code, and answers the last question itself. "torch" may be Paddle's proxy.
+        if (dynamo := sys.modules.get("torch._dynamo")) is not None and dynamo.torch.compiler.is_dynamo_compiling():
             from .torch._capture import call_in_graph
 
-            results = call_in_graph(self._id, *arguments)
+            results = call_in_graph(self._id if self._states is None else self._name_in_graphs.value, *arguments)
         else:
             results = (_callers.get(type(arguments[self._tensors[0]])) or self._find_caller(arguments))(self, arguments)
         return results[0] if len(results) == 1 else tuple(results) or None
@@ -73,10 +78,22 @@ class Op(OpaqueToPaddle):
         return f"<oarlock op {self.name}{self.__signature__}>"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """Pickled by name as a function is, or by its file."""
-        from ._load import load
+        """Pickled by name if it is a decorated function, and otherwise by what it was made of."""
+        from ._load import from_contents
 
-        return self._pickled_name if self._function else (load, (self._path, self.name))
+        found: object = sys.modules.get(self.__module__)
+        for name in self._pickled_name.split("."):
+            found = getattr(found, name, None)
+        if self._function is None:
+            recipe: tuple[Any, ...] = from_contents, (self._bundle, self._path, self.name)
+        elif found is self:
+            return self._pickled_name
+        else:
+            recipe = _from_function, (self.name, [it.to_json() for it in self._parameters], self._function)
+        return *recipe, self._backward, None, None, Op.backward
+
+    def __copy__(self) -> "Op":
+        return self
 
     def __deepcopy__(self, memo: object) -> "Op":
         return self
@@ -127,12 +144,27 @@ class Op(OpaqueToPaddle):
         from ._jit import Jit, tuning_file
 
         assert self._function
-        jit = Jit(self.name, self._parameters, self._function)
+        jit = Jit(self.name, self._parameters, self._function, self._states)
         return _native.Op.traced(json.dumps(self._signature_json()), jit, tuning_file(self.name))
+
+    @functools.cached_property
+    def _checksum(self) -> str:
+        """Of a loaded op's bundle."""
+        return hashlib.sha256(self._bundle).hexdigest()
 
     def _infer(self, arguments: tuple[Any, ...]) -> list[Any]:
         """For each result, `None`, the index of an in-place argument, or a shape and a dtype. -1 is not known."""
         return self._native.infer(tuple(arguments))
+
+
+def _name_in_graphs(op_id: str) -> str:
+    from .torch._capture import name_in_graphs
+
+    return name_in_graphs(op_id)
+
+
+def _from_function(name: str, parameters: list[dict[str, Any]], function: Callable[..., Any]) -> Op:
+    return Op(name, tuple(map(Parameter.from_json, parameters)), function)
 
 
 @overload

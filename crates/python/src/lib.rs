@@ -40,7 +40,8 @@ mod _native {
     use crate::recording::{PyTrace, close_spool, create_spool, refresh_listeners};
     #[pymodule_export]
     use crate::{
-        kernel::Kernel, launcher::Launcher, op::Bundle, op::Op, paddle::PaddleCaller, torch_caller::TorchCaller,
+        kernel::Kernel, launcher::Launcher, op::Bundle, op::Op, paddle::PaddleCaller, source::Probe,
+        torch_caller::TorchCaller,
     };
 
     #[pymodule_export]

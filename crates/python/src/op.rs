@@ -65,8 +65,8 @@ pub struct Op {
 #[pymethods]
 impl Op {
     #[staticmethod]
-    fn traced(signature: &str, jit: Py<PyAny>, tuning: Option<PathBuf>) -> PyResult<Op> {
-        let op = oarlock_runtime::Op::traced(signature, Arc::new(Jit(jit)), tuning).map_err(exception)?;
+    fn traced(signature: &str, jit: Bound<PyAny>, tuning: Option<PathBuf>) -> PyResult<Op> {
+        let op = oarlock_runtime::Op::traced(signature, Arc::new(Jit::new(jit)?), tuning).map_err(exception)?;
         Op::new(Owner::Traced(Box::new(op)))
     }
 

@@ -19,7 +19,11 @@ thread_local! {
 const MAX_RAISED: usize = 256;
 
 /// Wraps an `oarlock._jit.Jit`.
-pub struct Jit(pub Py<PyAny>);
+pub struct Jit {
+    object: Py<PyAny>,
+    /// Its attribute of that name, which is `None` for an op that reads nothing that can change.
+    state: Option<Py<PyAny>>,
+}
 
 /// The exception that Python raised, if that is what the error stands for.
 pub fn exception(error: Error) -> PyErr {
@@ -59,14 +63,40 @@ pub fn with_python<T>(work: impl FnOnce(Python) -> T) -> Option<T> {
 }
 
 impl Jit {
+    pub fn new(object: Bound<PyAny>) -> PyResult<Jit> {
+        let state = object.getattr_opt("state")?.filter(|state| !state.is_none()).map(Bound::unbind);
+        Ok(Jit { object: object.unbind(), state })
+    }
+
     fn ask<T>(&self, question: impl FnOnce(&Bound<PyAny>) -> PyResult<T>) -> Result<T, Error> {
         let answer = with_python(|py| {
-            let jit = self.0.bind(py);
+            let jit = self.object.bind(py);
             let answer = untranslated(py, || Ok(question(jit).map_err(|exception| stand_in(jit, exception))));
             answer.unwrap_or_else(|exception| Err(stand_in(jit, exception)))
         });
-        answer.unwrap_or_else(|| Err(Error::System("the op needs Python, which has shut down".into())))
+        answer.ok_or_else(shut_down)?
     }
+}
+
+/// Its `value` is what the function returns. `torch.compile` guards on a native attribute, and would trace a property.
+#[pyclass(frozen, module = "oarlock._native")]
+pub struct Probe(Py<PyAny>);
+
+#[pymethods]
+impl Probe {
+    #[new]
+    fn new(function: Py<PyAny>) -> Probe {
+        Probe(function)
+    }
+
+    #[getter]
+    fn value(&self, py: Python) -> PyResult<Py<PyAny>> {
+        self.0.call0(py)
+    }
+}
+
+fn shut_down() -> Error {
+    Error::System("the op needs Python, which has shut down".into())
 }
 
 /// The arguments and the device, as `Jit` takes them.
@@ -94,6 +124,13 @@ impl Source for Jit {
 
     fn results_vary(&self, arguments: &[Value], context: &Context) -> Result<bool, Error> {
         self.ask(|jit| jit.call_method1("results_vary", describe(jit.py(), arguments, context)?)?.extract())
+    }
+
+    fn state(&self) -> Result<u64, Error> {
+        let Some(state) = &self.state else { return Ok(0) };
+        // Every call pays for this, so it does without the care that `ask` takes.
+        let answer = with_python(|py| state.bind(py).call0()?.extract()).ok_or_else(shut_down)?;
+        answer.map_err(|exception| carry(Error::Argument, exception))
     }
 
     fn build(&self, kernel: &str, device: &Description, facts: Assumptions, watch: Watch) -> Result<Build, Error> {

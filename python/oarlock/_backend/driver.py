@@ -1,11 +1,12 @@
 """The driver class that Triton loads and launches kernels through."""
 
 import os
-import sys
 from typing import Any
 
 from triton.backends.compiler import GPUTarget
 from triton.backends.driver import DriverBase
+
+from .._frameworks import pytorch
 
 _CPP_TYPES = {"i1": "int8_t", "u1": "uint8_t", "fp16": "double", "bf16": "double", "fp32": "double", "fp64": "double"}
 
@@ -47,8 +48,7 @@ class CpuDriver(DriverBase):
         return 0
 
     def get_active_torch_device(self) -> Any:
-        torch = sys.modules.get("torch")
-        return torch.device("cpu") if torch else "cpu"
+        return torch.device("cpu") if (torch := pytorch()) else "cpu"
 
     def map_python_to_cpp_type(self, ty: str) -> str:
         if ty.startswith("*"):

@@ -13,7 +13,7 @@ from .. import TraceError
 from .._trace.bounds import Interval, bounds, restate
 from .._trace.expr import Expr, evaluate, variable_name, variables
 from .._trace.run import Function
-from .._trace.state import Condition, Role, Trace
+from .._trace.state import Condition, LayoutError, Role, Trace
 from .solve import Bound, Box, Undecided, solve
 
 # What a size of -1 stands for, and the value that is tried first.
@@ -22,6 +22,7 @@ _FIRST_GUESS = 2
 _MAX_FAILED_TRACES = 200
 _MAX_BRANCHES = 64
 _ANY_LAYOUT = {"stride": (0, _ANY_SIZE[1]), "misalignment": (0, 15)}
+_REFUSALS = (AssertionError, ValueError, TypeError, NotImplementedError, LayoutError)
 _SEARCHED = ("size", "attribute", "item")
 
 
@@ -80,13 +81,13 @@ class Explorer:
         accepted, failures = first.error is None, 0
         while self._pending and failures < _MAX_FAILED_TRACES:
             for trace in self._fill_gaps(*self._pending.popleft()):
-                if isinstance(trace.error, TraceError):
+                if isinstance(trace.error, TraceError) and not isinstance(trace.error, LayoutError):
                     raise trace.error
                 failures += trace.error is not None
                 if trace.error is None:
                     accepted = True
                     yield trace
-                elif not isinstance(trace.error, AssertionError | ValueError | TypeError | NotImplementedError):
+                elif not isinstance(trace.error, _REFUSALS):
                     self.crashes.append(trace)
         if first.error and not accepted:
             raise first.error

@@ -1,17 +1,25 @@
 """Finds the user's line for what went wrong in a trace."""
 
 import re
+import sys
 import traceback
 from collections.abc import Iterable
 from types import FrameType
 
 from .. import TraceError
+from .._frameworks import is_library
 from .numbers import plain_text
+from .state import LayoutError, active
 
 _FRAMEWORKS = ("numpy.", "paddle.", "torch.")
 _LIBRARIES = ("oarlock._", "triton.", *_FRAMEWORKS)
 # As native functions name what they were given.
-_STAND_INS = re.compile(r"\b(TracedTensor|_DType|_Device)\b(?!\.)")
+_STAND_INS = re.compile(r"\b(TracedTensor|TracedDType|_Device|_Size)\b(?!\.)")
+_NUMBER = re.compile(r"numbers\.Number|'Number'")
+
+
+class _MissingAttribute(TraceError, AttributeError):
+    pass
 
 
 def _is_in(frame: FrameType, packages: tuple[str, ...]) -> bool:
@@ -21,6 +29,25 @@ def _is_in(frame: FrameType, packages: tuple[str, ...]) -> bool:
 def user_line(innermost_first: Iterable[tuple[FrameType, int]]) -> str:
     lines = (f"{frame.f_code.co_filename}:{line}" for frame, line in innermost_first if not _is_in(frame, _LIBRARIES))
     return next(lines, "unknown location")
+
+
+def present_line() -> str:
+    return user_line(traceback.walk_stack(sys._getframe()))
+
+
+def missing_attribute(name: object, problem: str) -> TraceError:
+    """For `__getattr__` to raise. `hasattr` would swallow it, and so answer wrongly for the real thing."""
+    # Libraries probe for their protocols, some of them from native code.
+    is_probe = str(name).startswith("__") or is_library(sys._getframe(2).f_globals.get("__name__"))
+    if (trace := active.get()) and not is_probe:
+        trace.refuse(TraceError(f"{present_line()}: {problem}"))
+    return _MissingAttribute(problem)
+
+
+def is_caused_by_tracing(error: Exception) -> bool:
+    if isinstance(error, OverflowError):
+        return "64 bits" in str(error)
+    return isinstance(error, TraceError) or bool(_STAND_INS.search(str(error)) or _NUMBER.search(str(error)))
 
 
 def explain(error: Exception) -> Exception:
@@ -34,10 +61,10 @@ def explain(error: Exception) -> Exception:
         )
     elif isinstance(error, TraceError):
         problem = str(error)
-    elif "numbers.Number" in str(error) or "'Number'" in str(error):
+    elif _NUMBER.search(str(error)):
         problem = "this cannot take a symbolic number; int() or float() gives its value, and a variant for each"
     else:
         return error
-    blamed = TraceError(f"{user_line(frames)}: {problem}")
+    blamed = (LayoutError if isinstance(error, LayoutError) else TraceError)(f"{user_line(frames)}: {problem}")
     blamed.__cause__ = error
     return blamed

@@ -4,7 +4,7 @@ from typing import Any
 
 from .. import _targets
 from .expr import PROCESSORS, SHARED_MEMORY
-from .numbers import Number
+from .numbers import symbol
 from .state import Trace, current
 
 
@@ -27,12 +27,12 @@ class TracedDevice:
     @property
     def processors(self) -> Any:
         """A GPU's multiprocessors, or the CPU's threads. Like a size, it is known only when the op runs."""
-        return Number(PROCESSORS, self._trace.values[PROCESSORS], self._trace)
+        return symbol(PROCESSORS, self._trace.values[PROCESSORS], self._trace)
 
     @property
     def shared_memory(self) -> Any:
         """The most bytes that one program may use. It too is known only when the op runs."""
-        return Number(SHARED_MEMORY, self._trace.values[SHARED_MEMORY], self._trace)
+        return symbol(SHARED_MEMORY, self._trace.values[SHARED_MEMORY], self._trace)
 
 
 def device() -> TracedDevice:

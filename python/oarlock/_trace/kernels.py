@@ -13,7 +13,9 @@ from .._dtypes import DType, dtype_of
 from .._kernel import KernelSource, Path, like
 from .descriptors import Descriptor, is_descriptor, read_descriptor
 from .expr import INT64, Expr
+from .kernel_globals import watch_globals
 from .numbers import Number, as_float, expr_of, pin, plain, plain_text, split_text, truth, value_of
+from .shadow import leaves
 from .state import Condition, Place, Role, current
 from .tensor import TracedTensor
 
@@ -38,6 +40,7 @@ class Operand(NamedTuple):
     may_be_one: bool
     may_be_aligned: bool
     descriptor: Descriptor | None = None
+    tensor: TracedTensor | None = None
 
 
 class Config(NamedTuple):
@@ -88,7 +91,11 @@ def bind(function: Any, named: dict[str, Any], options: dict[str, Any]) -> tuple
     binder = _Binder(function.__name__)
     signature = {param.name: binder.add(param, (param.num,), named[param.name]) for param in function.params}
     paths = [operand.path for operand in binder.operands]
-    return KernelSource(function, signature, binder.constexprs, options, paths), binder.operands
+    source = KernelSource(function, signature, binder.constexprs, options, paths)
+    if outside := current().outside:
+        functions = [function, *(it for it in leaves(list(binder.constexprs.values())) if isinstance(it, JITCallable))]
+        source.global_values = [text for it in functions for text in watch_globals(it, outside)]
+    return source, binder.operands
 
 
 class _Binder:
@@ -117,12 +124,12 @@ class _Binder:
         if is_descriptor(value):
             block = constexpr(list(value.block_shape))
             kind, descriptor = read_descriptor(value, block)
-            self.operands.append(Operand(path, kind, offset, tensor.place, False, False, descriptor))
+            self.operands.append(Operand(path, kind, offset, tensor.place, False, False, descriptor, tensor))
             return kind
         kind = param.annotation_type or "*" + "k" * param.is_const + dtype_of(value.dtype).triton_name
         if not kind.startswith("*"):
             raise TypeError(f"argument {param.name} of {self.kernel} is a tensor, but is annotated {kind}")
-        self.operands.append(Operand(path, kind, offset, tensor.place, False, self._may_align(param)))
+        self.operands.append(Operand(path, kind, offset, tensor.place, False, self._may_align(param), None, tensor))
         return kind
 
     def _may_align(self, param: Any) -> bool:

@@ -3,7 +3,6 @@
 import copy
 import functools
 import operator
-import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,11 +10,13 @@ from triton.runtime.autotuner import Autotuner, Heuristics
 from triton.runtime.jit import JITFunction
 
 from .. import TraceError
+from .._frameworks import is_library
 from .._kernel import digest
 from . import kernels
-from .blame import user_line
+from .blame import present_line
 from .descriptors import snapshot
 from .expr import PROCESSORS, variables
+from .likeness import check_likeness
 from .numbers import expr_of, negate, pin, value_of
 from .state import Place, Role, current
 from .tensor import TracedTensor
@@ -52,6 +53,8 @@ def record(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         return
     configs = []
     for candidate, sizes in zip(candidates, grids, strict=True):
+        if trace.made_like and not is_library(candidate.function.__module__):
+            check_likeness(candidate.function, candidate.named)
         source, operands = kernels.bind(candidate.function, candidate.named, candidate.options)
         source = trace.kernels.setdefault(source.id, source)
         configs.append(kernels.Config(candidate.label, source, tuple(map(expr_of, sizes)), operands, candidate.zeroed))
@@ -59,8 +62,7 @@ def record(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     words = [kernels.constexpr(item) for item in key if isinstance(item, str)]
     identity = digest([(config.label, config.kernel.id) for config in configs], words)
     numbers = [expr_of(item) for item in key if isinstance(item, int)]
-    origin = user_line(traceback.walk_stack(None))
-    trace.steps.append(kernels.Launch(candidates[0].function.__name__, identity, numbers, configs, origin))
+    trace.steps.append(kernels.Launch(candidates[0].function.__name__, identity, numbers, configs, present_line()))
 
 
 def _tensors(values: tuple[Any, ...]) -> Iterator[TracedTensor]:

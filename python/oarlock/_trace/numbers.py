@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import operator
 import re
 from collections.abc import Callable
 from typing import Any
@@ -18,8 +19,12 @@ _TAG_SHIFT = 0xE0000
 
 def _operator(op: str, reflected: bool = False) -> Callable[["Number", Any], Any]:
     def method(self: "Number", other: Any) -> Any:
-        if type(other) is not Number and not isinstance(other, numbers.Real):
-            return NotImplemented
+        if type(other) is not Number and not isinstance(other, numbers.Integral | float):
+            # A fraction or a narrower float has arithmetic of its own.
+            if not isinstance(other, numbers.Number):
+                return NotImplemented
+            function = operator.truediv if op == "div" else exprs.FUNCTIONS[op]
+            return function(other, pin(self)) if reflected else function(pin(self), other)
         return combine(op, other, self) if reflected else combine(op, self, other)
 
     return method
@@ -88,8 +93,15 @@ class Number:
     def __round__(self, digits: int | None = None) -> Any:
         return round(pin(self), digits)
 
+    @property
     def bit_length(self) -> Any:
-        return node("bit_length", self)
+        return self.sample.bit_length and (lambda: node("bit_length", self))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in self.__slots__:
+            raise AttributeError(name)
+        getattr(self.sample, name)
+        return self if name == "real" and self.expr.kind is not bool else getattr(pin(self), name)
 
     def __bool__(self) -> bool:
         return bool(pin(truth(self)))
@@ -123,6 +135,12 @@ class Number:
         return format(self)
 
 
+def symbol(expr: Expr, sample: Any, trace: Trace) -> Any:
+    """A `Number`, unless the function would notice the difference."""
+    number = Number(expr, sample, trace)
+    return pin(number) if expr in trace.fixed else number
+
+
 def plain(number: Any) -> Any:
     """A number that a cache kept from an earlier trace is a constant in this one, as it would be in plain Python."""
     if type(number) is Number:
@@ -146,7 +164,7 @@ def node(op: str, *operands: Any) -> Any:
     operands = tuple(map(plain, operands))
     value = exprs.calculate(op, *map(value_of, operands))
     trace = next((operand.trace for operand in operands if type(operand) is Number), None)
-    return Number(exprs.apply(op, *map(expr_of, operands)), value, trace) if trace else value
+    return symbol(exprs.apply(op, *map(expr_of, operands)), value, trace) if trace else value
 
 
 def minimum(first: Any, *others: Any) -> Any:
@@ -224,11 +242,19 @@ def split_text(text: str, trace: Trace) -> list[Any]:
     pieces: list[Any] = []
     parts = _TAG.split(text)
     for before, tag in zip(parts[::3], parts[2::3], strict=False):
-        index = int("".join(chr(ord(digit) - _TAG_SHIFT) for digit in tag))
-        if index >= len(trace.formatted):
+        if (index := _index_in(tag)) >= len(trace.formatted):
             raise TraceError(f"the text {plain_text(text)!r} holds a size from another call")
         pieces += [before, trace.formatted[index]]
     return [*pieces, parts[-1]]
+
+
+def numbers_in_text(text: str, trace: Trace) -> list[Number]:
+    indices = (_index_in(tag) for _, tag in _TAG.findall(text))
+    return [trace.formatted[index] for index in indices if index < len(trace.formatted)]
+
+
+def _index_in(tag: str) -> int:
+    return int("".join(chr(ord(digit) - _TAG_SHIFT) for digit in tag))
 
 
 def plain_text(text: str) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 from .bounds import bounds, restate
 from .expr import INT64, Expr
 from .kernels import Config, Operand
-from .state import Place, Role, Trace
+from .state import Place, Role, Trace, View
 
 _ELEMS = {"fp16": "F16", "bf16": "BF16", "fp32": "F32", "fp64": "F64"}
 
@@ -58,6 +58,9 @@ def plan_of(trace: Trace, targets: list[str], results_vary: bool | None = None) 
         "results": ["none" if result is None else _result(*result, nodes) for result in trace.results],
         "channels_last": trace.channels_last,
         "results_vary": results_vary,
+        "apart": [
+            {"views": [_view(it.first, nodes), _view(it.second, nodes)], "message": it.message} for it in trace.apart
+        ],
         "nodes": nodes.json,
     }
 
@@ -83,6 +86,11 @@ def _add_conditions(trace: Trace, nodes: _Nodes) -> None:
 
 def _place(place: Place) -> object:
     return {place.kind: place.number}
+
+
+def _view(view: View, nodes: _Nodes) -> object:
+    layout = {"shape": list(map(nodes, view.shape)), "strides": list(map(nodes, view.strides))}
+    return {"place": _place(view.place), "dtype": view.dtype, "offset": nodes(view.offset)} | layout
 
 
 def _result(place: Place, shape: tuple[Expr, ...], nodes: _Nodes) -> object:

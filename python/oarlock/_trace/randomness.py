@@ -1,35 +1,52 @@
-"""Notices a random draw in a trace, whose plan would repeat it at every call."""
+"""Recognises random draws, which a plan would repeat at every call."""
 
-import contextlib
 import ctypes
+import os
 import pickle
-import random
+import re
 import sys
-import warnings
-from collections.abc import Iterator
+from typing import Any
+
+from .._frameworks import package_of, pytorch
+
+ADVICE = (
+    "every call of the op would reuse this random draw, since its function runs only when it is traced; draw outside "
+    "the op, and pass the number or a seed as an int parameter"
+)
+
+_GENERATORS = {"Random", "RandomState", "Generator", "BitGenerator"}
+# They seed themselves from the system unless they are given a seed.
+_SELF_SEEDING = re.compile(r"default_rng|Random(State)?|SeedSequence|seed|MT19937|PCG64.*|Philox|SFC64")
+_FRAMEWORK_DRAWS = re.compile(r"rand|normal|uniform|bernoulli|multinomial|poisson|exponential|geometric|dropout|sample")
 
 
-@contextlib.contextmanager
-def warning_of_draws(op_name: str) -> Iterator[None]:
-    """It is no error, since the draw may have been another thread's."""
-    before = _states()
-    yield
-    if drawn := [name for name, state in _states().items() if state != before.get(name, state)]:
-        warnings.warn(
-            f"{op_name} drew from the generator of {drawn[0]} while it was traced, and every call will reuse that "
-            "draw; pass a seed as an int parameter instead",
-            stacklevel=2,
-        )
+def is_generator(value: Any) -> bool:
+    packages = ("random", "numpy", "torch", "paddle")
+    return any(it.__name__ in _GENERATORS and package_of(it.__module__) in packages for it in type(value).__mro__)
 
 
-def _states() -> dict[str, object]:
-    states: dict[str, object] = {"random": random.getstate()}
-    if get_state := getattr(sys.modules.get("numpy.random"), "get_state", None):
-        states["numpy"] = pickle.dumps(get_state(legacy=False))
-    if generator := getattr(sys.modules.get("torch"), "default_generator", None):
+def is_unseeded(callee: Any, name: str, package: str, arguments: list[Any]) -> bool:
+    """Whether the call draws on the system's entropy."""
+    if callee is os.urandom or package == "secrets" or name in ("SystemRandom", "uuid1", "uuid4"):
+        return True
+    has_seed = bool(arguments) and arguments[0] is not None
+    if type(getattr(callee, "__self__", None)).__name__ == "SystemRandom":
+        return True
+    return package in ("random", "numpy", "torch") and bool(_SELF_SEEDING.fullmatch(name)) and not has_seed
+
+
+def generators_of(name: str, operands: list[Any]) -> list[Any]:
+    """Those that a call of a function of that name may draw from."""
+    generators = list(filter(is_generator, operands))
+    if not generators and _FRAMEWORK_DRAWS.search(name):
+        generators += [torch.default_generator] if (torch := pytorch()) else []
+        generators += [core.default_cpu_generator()] if (core := sys.modules.get("paddle.base.core")) else []
+    return generators
+
+
+def state_of(generator: Any) -> bytes:
+    if package_of(type(generator).__module__) == "torch":
         # An operator on the tensor would be seen by whatever PyTorch is tracing.
         state = generator.get_state()
-        states["torch"] = ctypes.string_at(state.data_ptr(), state.numel())
-    if get_generator := getattr(sys.modules.get("paddle.base.core"), "default_cpu_generator", None):
-        states["paddle"] = pickle.dumps(get_generator().get_state())
-    return states
+        return ctypes.string_at(state.data_ptr(), state.numel())
+    return pickle.dumps(generator.get_state() if package_of(type(generator).__module__) == "paddle" else generator)

@@ -1,6 +1,8 @@
 """Runs an op's function once, on symbols that stand for its arguments."""
 
+import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,13 +12,17 @@ from .. import TraceError
 from .._active_target import TargetDriver
 from .._backend.hooks import diverted_launches
 from .._dtypes import dtype_of
+from .._frameworks import is_built_in
 from .._signature import Parameter, Spec
 from .._targets import Device
-from . import blame, launches
+from . import blame, launches, numbers
+from .copies import check_copies
 from .device import TracedDevice
+from .dtypes import reflected_comparisons
 from .expr import DEVICE_FIGURES, PROCESSORS, SHARED_MEMORY, Expr, make, variables
-from .numbers import Number, expr_of
-from .randomness import warning_of_draws
+from .following import place_of, trace_closely
+from .numbers import expr_of
+from .shadow import Follower
 from .state import Place, Trace, active
 from .tensor import Shape, TracedTensor, as_channels_last, channels_last_order, row_major
 
@@ -50,7 +56,13 @@ class Function:
         """`values` has every variable. An exception ends up in the trace, whose conditions then say what led to it."""
         if knobs.runtime.interpret:
             raise TraceError("ops cannot run under TRITON_INTERPRET; OARLOCK_CHECK=1 checks their kernels instead")
-        trace = Trace(self.name, self.device.target, values=values, skips_launches=self.skips_launches)
+        new = functools.partial(Trace, self.name, self.device.target, values=values, skips_launches=self.skips_launches)
+        if not is_built_in(self.body):
+            return trace_closely(new, functools.partial(self._run, arguments), self.body)
+        self._run(arguments, trace := new(), None)
+        return trace
+
+    def _run(self, arguments: Sequence[Any], trace: Trace, follower: Follower | None) -> None:
         device = TracedDevice(trace)
         driver = TargetDriver(trace.target, lambda: (device.processors, device.shared_memory))
         token = active.set(trace)
@@ -58,18 +70,22 @@ class Function:
             symbols = [
                 _symbol(trace, index, *pair) for index, pair in enumerate(zip(self.parameters, arguments, strict=True))
             ]
-            with (
-                diverted_launches(lambda: launches.record if active.get() else None),
-                warning_of_draws(self.name),
-                driver.active(),
-            ):
-                _record_results(trace, symbols, call(self.name, self.parameters, self.body, symbols))
+            with diverted_launches(lambda: launches.record if active.get() else None), driver.active():
+                with reflected_comparisons(), follower.active() if follower else contextlib.nullcontext():
+                    results = call(self.name, self.parameters, self.body, symbols)
+                _record_results(trace, symbols, results)
         except Exception as error:
             trace.error = blame.explain(error)
+        else:
+            trace.guard_caught_failures()
+            try:
+                if follower and trace.copies and not trace.skips_launches:
+                    check_copies(trace, symbols)
+            except TraceError as error:
+                trace.error = error
         finally:
             active.reset(token)
         trace.asked.update(("kind", "arch") if driver.was_asked else ())
-        return trace
 
 
 def call(name: str, parameters: Sequence[Parameter], body: Callable[..., Any], arguments: Sequence[Any]) -> list[Any]:
@@ -79,17 +95,16 @@ def call(name: str, parameters: Sequence[Parameter], body: Callable[..., Any], a
     items = [] if results is None else list(results) if isinstance(results, tuple | list) else [results]
     for item in items:
         if item is not None and not (isinstance(item, TracedTensor) and item.trace is active.get()):
-            place = getattr(body, "__code__", None)
             raise TraceError(
-                f"{name}{f' ({place.co_filename}:{place.co_firstlineno})' if place else ''} returns a "
-                f"{item.__class__.__name__}, but an op returns only its own tensors and None"
+                f"{name}{place_of(body)} returns a {item.__class__.__name__}, but an op returns only its own tensors "
+                "and None"
             )
     return items
 
 
 def _symbol(trace: Trace, index: int, parameter: Parameter, value: Any) -> Any:
-    def symbol(op: str, *place: int) -> Number:
-        return Number(variable := make(op, index, *place), trace.values[variable], trace)
+    def symbol(op: str, *place: int) -> Any:
+        return numbers.symbol(variable := make(op, index, *place), trace.values[variable], trace)
 
     if value is None:
         trace.accepts.append("none")

@@ -3,6 +3,7 @@
 import contextvars
 import dataclasses
 import enum
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import TraceError
@@ -13,6 +14,13 @@ from .expr import Expr
 if TYPE_CHECKING:
     from .._kernel import KernelSource
     from .kernels import Launch
+    from .outside import Outside
+    from .tensor import TracedTensor
+    from .watches import Watches
+
+
+class LayoutError(TraceError):
+    """The op cannot take tensors with these strides, though it may take others."""
 
 
 class Role(enum.Enum):
@@ -47,6 +55,37 @@ class Buffer(NamedTuple):
     shape: tuple[Expr, ...]
 
 
+class View(NamedTuple):
+    place: Place
+    dtype: DType
+    # In bytes.
+    offset: Expr
+    shape: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+
+
+class Apart(NamedTuple):
+    """A call fails if the two share memory."""
+
+    first: View
+    second: View
+    message: str
+
+
+class Copy(NamedTuple):
+    """One that was made only because its source is not row-major."""
+
+    step: int
+    source: "TracedTensor"
+    result: "TracedTensor"
+    # Says, under guards, whether plain Python would have made a view instead. `None` if it never would.
+    may_be_view: Callable[[], bool] | None
+    # For errors: what made it and where, and how to write to the source.
+    name: str
+    line: str
+    advice: str
+
+
 @dataclasses.dataclass(eq=False)
 class Trace:
     name: str
@@ -73,7 +112,30 @@ class Trace:
     skips_launches: bool = False
     # The numbers that were put into text.
     formatted: list[Any] = dataclasses.field(default_factory=list)
+    # The numbers that the function gets as plain ones, and those that it turns out to need so.
+    fixed: frozenset[Expr] = frozenset()
+    to_fix: set[Expr] = dataclasses.field(default_factory=set)
+    copies: list[Copy] = dataclasses.field(default_factory=list)
+    apart: list[Apart] = dataclasses.field(default_factory=list)
+    # The buffers that were made like a tensor that may not be row-major, until the function asks for their layout.
+    made_like: dict[Place, "TracedTensor"] = dataclasses.field(default_factory=dict)
+    # Finds what the function reads besides its arguments. Oarlock's own ops read nothing that changes.
+    outside: "Outside | None" = None
+    # The values that the plan holds for.
+    watches: "Watches" = dataclasses.field(default_factory=dict)
+    # Why the trace is of no use, even if the function catches the error and goes on.
+    refusal: Exception | None = None
     error: Exception | None = None
+
+    def refuse(self, error: Exception) -> None:
+        self.refusal = self.refusal or error
+
+    def guard_caught_failures(self) -> None:
+        """A function that gets past a failed requirement or a division by zero has branched on it."""
+        self.conditions = [
+            it._replace(role=Role.BRANCH) if it.role in (Role.REQUIRE, Role.UNGUARDED) and it.high == 0 else it
+            for it in self.conditions
+        ]
 
     def result_formulas(self) -> tuple[object, ...]:
         formulas = (

@@ -10,14 +10,18 @@ from typing import Any, NoReturn, TypeVar
 
 from .. import TraceError
 from .._dtypes import DType, dtype_of
+from .blame import missing_attribute, present_line
+from .dtypes import traced_dtype
 from .expr import make
-from .numbers import Number, expr_of, negate, node, plain, plain_text, split_text, truth, value_of
-from .state import Buffer, Condition, Place, Role, Trace, current
+from .numbers import Number, expr_of, negate, node, plain, plain_text, split_text, symbol, truth, value_of
+from .state import Buffer, Condition, Copy, Place, Role, Trace, View, current
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 _MAX_RANK = 12
 _NO_DATA = "a tensor has no data while its op is traced; compute with it in a kernel"
+_NO_DEVICE = "a traced tensor has no framework's device; oarlock.device() says where the op runs"
+NO_CLASS = "an op is traced once for all frameworks, so test a tensor with `is None`, not by class"
 
 
 class Shape(tuple[Any, ...]):
@@ -57,15 +61,30 @@ def _takes(**paddles: str) -> Callable[[_Method], _Method]:
     return decorate
 
 
-class _MissingAttribute(TraceError, AttributeError):
-    pass
-
-
 class _Device:
-    def _refuse(self, *args: object) -> NoReturn:
-        raise _MissingAttribute("a traced tensor has no framework's device; oarlock.device() says where the op runs")
+    def __getattr__(self, name: str) -> NoReturn:
+        raise missing_attribute(name, _NO_DEVICE)
 
-    __eq__ = __getattr__ = __hash__ = __str__ = _refuse
+    def _refuse(self, *args: object) -> NoReturn:
+        raise TraceError(_NO_DEVICE)
+
+    __eq__ = __hash__ = __repr__ = _refuse
+
+
+class _Size:
+    """PyTorch's method, which is a number in NumPy and Paddle."""
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+
+    def __call__(self, dim: int | None = None) -> Any:
+        return self._shape if dim is None else self._shape[dim]
+
+    def _refuse(self, *args: object) -> NoReturn:
+        raise TraceError("`size` is a method, as in PyTorch; numel() counts a tensor's elements")
+
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __hash__ = __bool__ = __index__ = __repr__ = _refuse
+    __add__ = __radd__ = __sub__ = __mul__ = __rmul__ = __floordiv__ = __mod__ = _refuse
 
 
 class _Address:
@@ -82,7 +101,7 @@ class _Address:
         if place.kind == "buffer":
             trace.aligned.add(place.number)
             return offset % divisor
-        start = Number(variable := make("misalignment", place.number), trace.values[variable], trace)
+        start = symbol(variable := make("misalignment", place.number), trace.values[variable], trace)
         return start if type(offset) is int and (offset, divisor) == (0, 16) else (start + offset) % divisor
 
     def __and__(self, mask: int) -> Any:
@@ -93,14 +112,6 @@ class _Address:
 
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __hash__ = __bool__ = __int__ = __index__ = _refuse
     __add__ = __radd__ = __sub__ = __rsub__ = __floordiv__ = __or__ = __ror__ = __str__ = __format__ = _refuse
-
-
-class _DType(DType):
-    def __hash__(self) -> NoReturn:
-        raise TraceError(
-            "a dtype equals every library's of its name, so no dict or set could find it; "
-            "compare it with == or `in (...)`, or look up str(dtype)"
-        )
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -125,7 +136,7 @@ class TracedTensor:
     device = _Device()
 
     def __post_init__(self) -> None:
-        self.dtype = _DType(self.dtype)
+        self.dtype = traced_dtype(self.dtype)
         if len(self.shape) > _MAX_RANK:
             raise TraceError(f"a tensor may have {_MAX_RANK} axes, not {len(self.shape)}")
 
@@ -136,7 +147,7 @@ class TracedTensor:
     def __class__(self) -> type:
         """`isinstance` asks for this before it says no, which would quietly take the branch for a missing tensor."""
         if {"Tensor", "ndarray"} & {*sys._getframe(1).f_code.co_names}:
-            raise TraceError("an op is traced once for all frameworks, so test a tensor with `is None`, not by class")
+            raise TraceError(NO_CLASS)
         return TracedTensor
 
     @property
@@ -154,10 +165,12 @@ class TracedTensor:
     def dim(self) -> int:
         return self.ndim
 
-    def size(self, dim: int | None = None) -> Any:
-        return self.shape if dim is None else self.shape[dim]
+    @property
+    def size(self) -> _Size:
+        return _Size(self.shape)
 
     def stride(self, dim: int | None = None) -> Any:
+        self.trace.made_like.pop(self.place, None)
         return self.steps if dim is None else self.steps[dim]
 
     def numel(self) -> Any:
@@ -169,20 +182,33 @@ class TracedTensor:
     def data_ptr(self) -> Any:
         return _Address(self)
 
+    def view_formulas(self) -> View:
+        sizes, steps = (tuple(map(expr_of, numbers)) for numbers in (self.shape, self.steps))
+        return View(self.place, dtype_of(self.dtype), expr_of(self.offset * self.element_size()), sizes, steps)
+
     def is_contiguous(self) -> Any:
+        self.trace.made_like.pop(self.place, None)
         if self.is_row_major or self.is_channels_last:
             return self.is_row_major
         axes = zip(self.shape, self.steps, row_major(self.shape), strict=True)
         return functools.reduce(operator.and_, ((size == 1) | (step == wanted) for size, step, wanted in axes), True)
 
     def contiguous(self) -> "TracedTensor":
+        return self.in_row_major("contiguous()")
+
+    def in_row_major(
+        self, name: str, may_be_view: Callable[[], bool] | None = None, advice: str = "pass the kernel its strides"
+    ) -> "TracedTensor":
+        """Itself, or a copy. The parameters are those of `Copy`."""
         from .copy import copy
 
-        if self.is_row_major:
-            return self
         if self.is_contiguous():
-            return self._view(self.shape, row_major(self.shape), True, False)
-        return copy(empty(self.shape, self.dtype), self)
+            self.is_row_major = True
+            return self
+        result = copy(empty(self.shape, self.dtype), self)
+        step = len(self.trace.steps) - 1
+        self.trace.copies.append(Copy(step, self, result, may_be_view, name, present_line(), advice))
+        return result
 
     def clone(self) -> "TracedTensor":
         from .copy import copy
@@ -210,7 +236,10 @@ class TracedTensor:
             sizes[free[0]] = count // node("max", math.prod(sizes[: free[0]] + sizes[free[0] + 1 :]), 1)
         fits = functools.reduce(operator.and_, (size >= 0 for size in sizes), math.prod(sizes) == count)
         require(fits, f"a tensor of shape {self.shape} cannot take the shape {Shape(_sizes(shape))}")
-        source = self.contiguous()
+        return self._reshaped("reshape()", sizes)
+
+    def _reshaped(self, name: str, sizes: Sequence[Any]) -> "TracedTensor":
+        source = self.in_row_major(name, lambda: _can_view(self, sizes))
         return source._view(sizes, row_major(sizes), True, source.is_whole)
 
     def view(self, *shape: Any) -> "TracedTensor":
@@ -221,8 +250,7 @@ class TracedTensor:
     def flatten(self, start_axis: int = 0, stop_axis: int = -1) -> "TracedTensor":
         first, last = (range(max(self.ndim, 1))[axis] for axis in (start_axis, stop_axis))
         sizes = (*self.shape[:first], self.shape[first : last + 1].numel(), *self.shape[last + 1 :])
-        source = self.contiguous()
-        return source._view(sizes, row_major(sizes), True, source.is_whole)
+        return self._reshaped("flatten()", sizes)
 
     @_takes(dim="axis")
     def unsqueeze(self, axis: int) -> "TracedTensor":
@@ -296,9 +324,10 @@ class TracedTensor:
         return (self[index] for index in range(len(self)))
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise _MissingAttribute(
+        raise missing_attribute(
+            name,
             f"`{name}` cannot be traced; an op's tensors have a shape and views, so allocate with oarlock.empty or "
-            "zeros, and compute in a kernel"
+            "zeros, and compute in a kernel",
         )
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
@@ -309,6 +338,18 @@ class TracedTensor:
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = __rmatmul__ = _refuse
     __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _refuse
     __hash__ = object.__hash__
+
+
+def _can_view(tensor: TracedTensor, sizes: Sequence[Any]) -> bool:
+    """Whether some strides give it these sizes: no new axis may span two that do not follow each other in memory."""
+    axes = [(size, step) for size, step in zip(tensor.shape, tensor.steps, strict=True) if size != 1]
+    counts = [math.prod(sizes[axis:]) for axis in range(len(sizes))]
+    for axis in range(1, len(axes)):
+        size, step = axes[axis]
+        inner = math.prod(size for size, _ in axes[axis:])
+        if axes[axis - 1][1] != size * step and not functools.reduce(operator.or_, (it == inner for it in counts)):
+            return False
+    return True
 
 
 def _select(item: Any, size: Any) -> tuple[Any, Any, int]:
@@ -385,7 +426,10 @@ def empty_like(x: Any, dtype: object = None) -> Any:
     dtype = x.dtype if dtype is None else dtype
     if type(x) is TracedTensor and x.is_channels_last:
         return as_channels_last(empty([x.shape[axis] for axis in channels_last_order(x.ndim)], dtype))
-    return empty(tuple(x.shape), dtype)
+    made = empty(tuple(x.shape), dtype)
+    if type(x) is TracedTensor and (model := x.trace.made_like.get(x.place) if x.is_row_major else x) is not None:
+        made.trace.made_like[made.place] = model
+    return made
 
 
 def zeros_like(x: Any, dtype: object = None) -> Any:

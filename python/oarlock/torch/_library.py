@@ -18,7 +18,8 @@ _SCHEMA_TYPES = {
     "ints": "SymInt[]",
 }
 
-_registered: dict[tuple[Op, int], Any] = {}
+# PyTorch's graphs may outlive an op, so these keep theirs for good. One serves every load of a bundle.
+_registered: dict[tuple[object, int], Any] = {}
 _names: set[str] = set()
 _lock = threading.RLock()
 
@@ -30,11 +31,25 @@ def custom_op(op: Op, results: int = 1) -> Any:
     """
     if not isinstance(op, Op):
         raise TypeError(f"expected an op from @oarlock.op or oarlock.load, not {op!r}")
-    if (op, results) not in _registered:
+    if (key := (_key(op), results)) not in _registered:
         with _lock:
-            if (op, results) not in _registered:
-                _registered[op, results] = _register(op, results)
-    return _registered[op, results]
+            if key not in _registered:
+                _registered[key] = _register(op if op._function else _twin(op), results)
+    return _registered[key]
+
+
+def _key(op: Op) -> object:
+    if op._function:
+        return op
+    backward = op._backward
+    return op.name, op._checksum, backward and (backward if backward._function else (backward.name, backward._checksum))
+
+
+def _twin(op: Op) -> Op:
+    """It keeps the backward op that `op` has now, since other loads may come to share it."""
+    twin = object.__new__(Op)
+    vars(twin).update(vars(op))
+    return twin
 
 
 def _register(op: Op, count: int) -> Any:

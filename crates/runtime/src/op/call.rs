@@ -10,7 +10,7 @@ use super::steps::Running;
 use super::{Op, Output, Variant};
 use crate::device::{self, ALIGNMENT, Allocation, Allocator, Temporaries, Workspace};
 use crate::overlap::{overlap, share_memory};
-use crate::plan::{Context, Numbers, Place, Returned};
+use crate::plan::{Context, Numbers, Place, Returned, View};
 use crate::{DeviceId, Error, Tensor, Value};
 
 /// A call whose arguments have been checked.
@@ -76,6 +76,9 @@ impl<'a> Call<'a> {
                 return Err(call.refusal(format!("no tensor can have the shape {:?}", shape.collect::<Vec<_>>())));
             };
             call.memory.push(Memory::temporary(bytes));
+        }
+        if let Some(apart) = variant.plan.apart.iter().find(|apart| call.views_overlap(&apart.views)) {
+            return Err(call.refusal(apart.message.clone()));
         }
         Ok(call)
     }
@@ -244,6 +247,23 @@ impl<'a> Call<'a> {
             }
         }
         Ok(())
+    }
+
+    fn views_overlap(&self, views: &[View; 2]) -> bool {
+        // Temporaries have no address yet, and share memory with no other place.
+        if views[0].place != views[1].place && views.iter().any(|view| self.memory(view.place).is_temporary) {
+            return false;
+        }
+        let values = |nodes: &[usize]| nodes.iter().map(|&node| self.numbers.get(node)).collect::<Vec<_>>();
+        let layouts = views.each_ref().map(|view| (values(&view.shape), values(&view.strides)));
+        let [first, second] = [0, 1].map(|index| Tensor {
+            address: self.memory(views[index].place).address.wrapping_add_signed(self.numbers.get(views[index].offset)),
+            device: self.placement.id,
+            dtype: views[index].dtype,
+            shape: &layouts[index].0,
+            strides: Some(&layouts[index].1),
+        });
+        share_memory(&first, &second)
     }
 
     fn output(&self, buffer: usize, shape: &[usize], tensor: Option<&Tensor>) -> Result<Memory, String> {

@@ -40,6 +40,11 @@ pub trait Source: Send + Sync {
         Ok(true)
     }
 
+    /// Numbers the values of all that plans depend on besides their arguments. A plan holds in one state only.
+    fn state(&self) -> Result<u64, Error> {
+        Ok(0)
+    }
+
     /// Code for the device that assumes no more than `facts`. [`Error::NotCovered`] means that there is none.
     fn build(&self, kernel: &str, device: &Description, facts: Assumptions, watch: Watch) -> Result<Build, Error>;
 
@@ -208,18 +213,20 @@ impl Op {
     /// Gives up the context's channels-last arguments if a bundle has no variant for them. They are then copied.
     fn choose(&self, values: &[Value], context: &mut Context) -> Result<(&Variant, Numbers, Verdict), Error> {
         let mut numbers = Numbers::default();
-        let mut attempt = |index: usize| {
-            let variant = self.variants.get(index).filter(|variant| variant.plan.is_for(context.target));
+        let state = self.source.state()?;
+        let mut attempt = |index: usize, state: u64| {
+            let variant =
+                self.variants.get(index).filter(|it| it.plan.state == state && it.plan.is_for(context.target));
             let Some(variant) = variant else { return Ok(None) };
             let verdict = variant.plan.evaluate(&self.signature, values, context, &mut numbers)?;
             Ok::<_, Error>(matches!(verdict, Verdict::Fits | Verdict::MayFit).then_some((variant, verdict)))
         };
         let last = self.last_variant.load(Relaxed);
-        if let Some((variant, verdict)) = attempt(last)? {
+        if let Some((variant, verdict)) = attempt(last, state)? {
             return Ok((variant, numbers, verdict));
         }
         for (index, _) in self.variants.iter().filter(|&(index, _)| index != last) {
-            if let Some((variant, verdict)) = attempt(index)? {
+            if let Some((variant, verdict)) = attempt(index, state)? {
                 self.last_variant.store(index, Relaxed);
                 return Ok((variant, numbers, verdict));
             }
@@ -232,8 +239,9 @@ impl Op {
             let plans: Vec<&Plan> = plans.filter(|plan| plan.is_for(context.target)).collect();
             return Err(plan::not_covered(&plans, &self.signature, values, context));
         };
-        let plan = serde_json::from_str(&plan).map_err(|error| Error::Internal(error.to_string()))?;
-        match attempt(self.add(plan).map_err(Error::Internal)?)? {
+        let plan: Plan = serde_json::from_str(&plan).map_err(|error| Error::Internal(error.to_string()))?;
+        let state = plan.state;
+        match attempt(self.add(plan).map_err(Error::Internal)?, state)? {
             Some((variant, verdict)) => Ok((variant, numbers, verdict)),
             None => {
                 Err(Error::Internal(format!("a new plan of {} does not fit the call it was made for", self.name())))

@@ -38,6 +38,29 @@ pub(crate) struct Plan {
     pub channels_last: Vec<usize>,
     /// Whether another variant with the same patterns has other formulas for its results, if that is known.
     pub results_vary: Option<bool>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub apart: Vec<Apart>,
+    /// What [`crate::Source::state`] was when it was traced.
+    #[serde(default, skip_serializing)]
+    pub state: u64,
+}
+
+/// The call is wrong if the two views share memory, since the plan works on a copy of one and writes to either.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Apart {
+    pub views: [View; 2],
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct View {
+    pub place: Place,
+    pub dtype: DType,
+    /// In bytes.
+    pub offset: NodeId,
+    pub shape: Vec<NodeId>,
+    /// In elements.
+    pub strides: Vec<NodeId>,
 }
 
 /// The part of an argument that a plan is fixed to.

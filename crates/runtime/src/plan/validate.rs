@@ -2,7 +2,7 @@
 
 use oarlock_gpu::MAX_DESCRIPTOR_RANK;
 
-use super::{Node, NodeId, Operand, Pattern, Piece, Place, Plan, Returned, Signature, Step};
+use super::{Node, NodeId, Operand, Pattern, Piece, Place, Plan, Returned, Signature, Step, View};
 use crate::MAX_RANK;
 
 impl Plan {
@@ -15,6 +15,8 @@ impl Plan {
             "buffers"
         } else if !self.steps.iter().all(|step| self.is_valid_step(step, signature)) {
             "steps"
+        } else if !self.apart.iter().flat_map(|apart| &apart.views).all(|view| self.is_view(view)) {
+            "views"
         } else if !self.has_valid_results(signature) {
             "results"
         } else {
@@ -57,6 +59,11 @@ impl Plan {
 
     fn is_shape(&self, sizes: &[NodeId]) -> bool {
         sizes.len() <= MAX_RANK && self.has_nodes(sizes)
+    }
+
+    fn is_view(&self, view: &View) -> bool {
+        let has_axes = self.is_shape(&view.shape) && view.shape.len() == view.strides.len();
+        has_axes && self.has_place(view.place) && self.has_nodes(&view.strides) && self.has_nodes(&[view.offset])
     }
 
     fn has_place(&self, place: Place) -> bool {
