@@ -89,7 +89,8 @@ def saved(tmp_path_factory):
             return [layer(x) for layer in self]
 
     path = tmp_path_factory.mktemp("saved") / "model"
-    oarlock.paddle.save(All(map(Stateful, STEPS)).eval(), path, [InputSpec([2, 2])], targets=["cpu:baseline"])
+    (model := All(map(Stateful, STEPS))).eval()
+    oarlock.paddle.save(model, path, [InputSpec([2, 2])], targets=["cpu:baseline"])
     return path
 
 
@@ -150,6 +151,17 @@ def test_auto_cast_leaves_a_cache_alone(mode):
     with paddle.amp.auto_cast(level="O2", dtype="bfloat16"):
         (model := mode(Stateful(write_to_rows)))(paddle.ones([2, 2]))
     assert model.state.dtype == paddle.float32 and model.state.tolist() == [[2, 2]] * 2
+
+
+def test_a_tensor_that_is_returned_twice_stays_one(mode):
+    def step(cache):
+        ops.increase(cache)
+        made = cache * 2
+        return made, ops.increase(made)
+
+    made, returned = mode(step)(paddle.zeros([2]))
+    ops.increase(made)
+    assert returned.tolist() == [4, 4]
 
 
 def test_a_cache_is_not_copied():

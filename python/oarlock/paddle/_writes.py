@@ -109,19 +109,18 @@ class Rewriter:
             # As the last reader of the last value, this also keeps Paddle from reusing that one's memory.
             tensor.value = _barriers.commit(self._current(tensor), tensor.first)
             done = _barriers.share(self.anchor if done is None else done, tensor.value)
-        seen = set()
+        finished = ValueDict()
 
         def finish(output: Any) -> Any:
             if not isinstance(output, paddle.pir.Value) or (tensor := self.tensors.get(output)) is None:
                 return output
             value = self._current(tensor) if tensor.follows(output) else output
-            # A saved model returns each value only once.
-            is_repeated = tensor.write and tensor in seen
-            seen.add(tensor)
-            if done is None:
-                return _barriers.share(value, value) if is_repeated else value
+            if (earlier := finished.get(value)) is not None:
+                # It is still one tensor, but a saved model returns each value only once.
+                return _barriers.share(earlier, earlier) if tensor.write else earlier
             barrier = _barriers.share if tensor.is_lasting and tensor.write else _barriers.duplicate
-            return barrier(value, done, self.refusal)
+            finished[value] = value if done is None else barrier(value, done, self.refusal)
+            return finished[value]
 
         return paddle.utils.map_structure(finish, self.outputs)
 

@@ -38,10 +38,11 @@ inline void run_forward(Context &context, Run run, bool declared_in_half) {
     }
     for (size_t i = 0, input = 0; i < run.call.arguments.size(); input += run.call.arguments[i++].is_input()) {
         if (!run.call.arguments[i].written) continue;
-        paddle::Tensor &output = *context.MutableOutputAt(outputs++);
-        assign(context.InputAt(input), output);
-        if (!output.numel() && output.has_allocation() && !output.initialized())
-            allocate(output, output.dims(), output.dtype(), output.place());
+        paddle::Tensor &written = context.MutableInputAt(input);
+        if (!written.numel() && !written.initialized())  // See `allocate`.
+            allocate(written, written.dims(), written.dtype(),
+                     written.has_allocation() ? written.place() : phi::CPUPlace());
+        assign(written, *context.MutableOutputAt(outputs++));
     }
 }
 
