@@ -92,3 +92,11 @@ def test_a_bad_key_spoils_only_the_queries_that_see_it(op, value):
     spoilt = np.zeros(q.shape, bool)
     spoilt[0, :2, 30:] = True
     assert np.array_equal(np.isnan(op(q, k, v, is_causal=True)), spoilt)
+
+
+@pytest.mark.parametrize("quant_gran", ["per_block", "per_thread"])
+def test_a_large_int8_key_costs_its_neighbours_no_precision(quant_gran):
+    q, k, v = inputs(40, 256)
+    q[..., 0], k[:, :, 5, 0] = 2, -200
+    got, want = ops.sageattn_qk_int8_pv_fp16_triton(q, k, v, quant_gran), defined(q, k, v)
+    assert np.linalg.norm(got - want) <= 0.015 * np.linalg.norm(want)

@@ -1,10 +1,42 @@
 """Attention, in floats or with int8 queries and keys."""
 
+import triton
+
 import oarlock
 
 from .._checks import Tensor, require_choice
-from . import cpu
-from .problem import Problem
+from . import cpu, gpu, gpu_int8
+from .int8 import Int8Keys
+from .problem import FEW_ROWS, Problem
+
+# Gluon is experimental, and changes from one release to the next. Others get the portable kernel.
+GLUON_VERSIONS = ("3.6.", "3.7.", "3.8.", "3.9.")
+
+
+def _attend_on_gpu(p: Problem, out: Tensor, lse: Tensor = None, int8_keys: Int8Keys | None = None) -> None:
+    """Chooses between the portable kernel and the one for sm_90."""
+    device = oarlock.device()
+    suits_hopper = (
+        (device.kind, device.arch) == ("cuda", 90)
+        and triton.__version__.startswith(GLUON_VERSIONS)
+        and p.q.element_size() == 2
+        and p.dim <= 256
+        and p.rows > FEW_ROWS
+        and (p.mask is None or p.mask_strides[2] == 0)
+        and p.vector_width() > 1
+    )
+    if not suits_hopper:
+        gpu.attend(p, gpu.tile_for(p), out, lse, int8_keys)
+        return
+    from . import hopper
+
+    # The portable kernel packs the heads that share keys into one tile, and splits the keys to fill the card. Both
+    # launches are planned and one is left empty, so that a variant serves every length.
+    fills_no_tile = (p.queries <= 64) & (p.sharing > 1)
+    fills_no_card = 3 * p.batch * p.heads * triton.cdiv(p.queries, 128) <= device.processors
+    is_short = (fills_no_tile | fills_no_card) & (p.keys >= 1024)
+    gpu.attend(p, gpu.tile_for(p), out, lse, int8_keys, runs=is_short)
+    hopper.attend(p, out, lse, int8_keys, runs=1 - is_short)
 
 
 @oarlock.op(strided=["q", "k", "v", "attn_mask"])
@@ -24,7 +56,10 @@ def attention(
     """
     problem = Problem(q, k, v, tensor_layout, is_causal, sm_scale, attn_mask)
     out = oarlock.empty(q.shape, q.dtype)
-    cpu.attention(problem, out)
+    if oarlock.device().kind == "cpu":
+        cpu.attention(problem, out)
+    else:
+        _attend_on_gpu(problem, out)
     return out
 
 
@@ -48,5 +83,9 @@ def sageattn_qk_int8_pv_fp16_triton(
     problem = Problem(q, k, v, tensor_layout, is_causal, sm_scale)
     out = oarlock.empty(q.shape, q.dtype)
     lse = oarlock.empty(problem.q.shape[:3], "float32") if return_lse else None
-    cpu.int8_attention(problem, smooth_k, out, lse)
+    shares = quant_gran == "per_block"
+    if oarlock.device().kind == "cpu":
+        cpu.int8_attention(problem, smooth_k, shares, out, lse)
+    else:
+        _attend_on_gpu(problem, out, lse, gpu_int8.quantize(problem, smooth_k, shares))
     return (out, lse) if return_lse else out

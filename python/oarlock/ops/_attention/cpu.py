@@ -8,11 +8,21 @@ import triton.language as tl
 import oarlock
 
 from .._checks import Tensor
-from .._rows import load_float, program_rows
-from .problem import LOG2_E, LOWEST, Int8Keys, Problem, apply_mask, finite_or_zero, quantize_rows
+from .._rows import load_float
+from .int8 import SAMPLED_KEYS, Int8Keys, finite_or_zero, quantize_block, quantize_rows
+from .problem import FEW_ROWS, Problem
+from .softmax import LOG2_E, LOWEST
 
-# With no more rows than this there are few programs, so each takes only a split of the keys.
-FEW_ROWS, SPLIT = 16, tl.constexpr(512)
+# With few rows there are few programs, so each takes only this many keys.
+SPLIT = tl.constexpr(512)
+
+
+@triton.jit
+def apply_mask(score: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    if mask.dtype == tl.int1:
+        return tl.where(mask, score, float("-inf"))
+    else:
+        return score + mask.to(tl.float32)
 
 
 @triton.jit
@@ -192,28 +202,27 @@ def quantize_keys(
     key_heads: tl.int64,
     keys: tl.int64,
     dim: tl.int64,
-    rows: tl.int64,
+    SHARES: tl.constexpr,
     KEYS: tl.constexpr,
     DIM: tl.constexpr,
 ) -> None:
-    row, column = program_rows(KEYS), tl.arange(0, DIM)[None, :]
-    pair, inside = row // keys, (row < rows) & (column < dim)
-    first = pair // key_heads * k_batch + pair % key_heads * k_head + row % keys * k_token
-    value = load_float(k + first + column * k_column, inside)
+    program, blocks, column = tl.program_id(0).to(tl.int64), tl.cdiv(keys, KEYS), tl.arange(0, DIM)[None, :]
+    pair, key = program // blocks, program % blocks * KEYS + tl.arange(0, KEYS)
+    row, exists = pair * keys + key[:, None], key[:, None] < keys
+    first = pair // key_heads * k_batch + pair % key_heads * k_head + key[:, None] * k_token
+    value = load_float(k + first + column * k_column, exists & (column < dim))
     if means is not None:
-        value -= load_float(means + pair * dim + column, inside)
-    level, scale = quantize_rows(value)
-    tl.store(levels + row * dim + column, level, inside)
-    tl.store(scales + row, scale, row < rows)
+        value -= load_float(means + pair * dim + column, column < dim)
+    level, scale = quantize_block(value, key < keys, SHARES)
+    tl.store(levels + row * dim + column, level, exists & (column < dim))
+    tl.store(scales + row, scale, exists)
 
 
 def _tile(problem: Problem) -> dict[str, Any]:
     padded = problem.padded_dim()
     rows, keys = {64: (128, 64), 128: (128, 64), 256: (64, 32), 512: (32, 16)}[padded]
-    stages = 1 if problem.q.element_size() == 4 else 2
     # An FMA would take the rounded maximum off an unrounded score, and a large one would not come to 0.
-    options = {"num_warps": 8, "num_stages": stages, "enable_fp_fusion": False}
-    return {"ROWS": rows, "KEYS": keys, "DIM": padded, **options}
+    return {"ROWS": rows, "KEYS": keys, "DIM": padded, "enable_fp_fusion": False}
 
 
 def _launch(
@@ -242,19 +251,21 @@ def attention(p: Problem, out: Tensor) -> None:
     splits = triton.cdiv(p.keys, SPLIT.value)
     parts = oarlock.empty((p.batch, splits, p.heads * p.queries * p.dim), "float32")
     stats = oarlock.empty((p.batch, splits, p.heads, p.queries, 2), "float32")
-    _launch(p, tile | {"ROWS": FEW_ROWS, "num_warps": 4}, parts, stats=stats, splits=splits)
+    _launch(p, tile | {"ROWS": FEW_ROWS}, parts, stats=stats, splits=splits)
     sizes, to_base_2 = (p.heads, p.queries, p.dim, splits), 1.0 if p.mask is None else LOG2_E.value
     grid = (p.batch * p.heads * p.queries,)
-    merge_splits[grid](parts, stats, out, *p.out_strides, *sizes, to_base_2, tile["DIM"], num_warps=1)
+    merge_splits[grid](parts, stats, out, *p.out_strides, *sizes, to_base_2, tile["DIM"])
 
 
-def int8_attention(p: Problem, smooth_k: bool, out: Tensor, lse: Tensor) -> None:
+def int8_attention(p: Problem, smooth: bool, shares: bool, out: Tensor, lse: Tensor) -> None:
     levels, scales = oarlock.empty(p.k.shape, "int8"), oarlock.empty(p.k.shape[:3], "float32")
-    means = oarlock.empty((p.batch, p.key_heads, p.dim), "float32") if smooth_k else None
+    means = oarlock.empty((p.batch, p.key_heads, p.dim), "float32") if smooth else None
     tile = _tile(p)
-    sizes, key_tile = (*p.k.stride(), p.key_heads, p.keys, p.dim), (tile["KEYS"], tile["DIM"])
-    if smooth_k:
-        average_keys[(p.batch * p.key_heads,)](p.k, means, *sizes, *key_tile)
-    rows = p.batch * p.key_heads * p.keys
-    quantize_keys[(triton.cdiv(rows, tile["KEYS"]),)](p.k, means, levels, scales, *sizes, rows, *key_tile)
+    pairs, sizes, block = p.batch * p.key_heads, (*p.k.stride(), p.key_heads, p.keys, p.dim), p.key_block()
+    if smooth:
+        step = triton.cdiv(p.keys, SAMPLED_KEYS)
+        strides = *p.k.stride()[:2], step * p.k.stride(2), p.k.stride(3)
+        sample = *strides, p.key_heads, triton.cdiv(p.keys, step), p.dim
+        average_keys[(pairs,)](p.k, means, *sample, tile["KEYS"], tile["DIM"])
+    quantize_keys[(pairs * triton.cdiv(p.keys, block),)](p.k, means, levels, scales, *sizes, shares, block, tile["DIM"])
     _launch(p, tile, out, lse=lse, int8_keys=Int8Keys(levels, scales, means))

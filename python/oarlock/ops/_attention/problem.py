@@ -1,26 +1,12 @@
-"""The checked arguments of an attention call, and what its kernels share on every device."""
-
-import math
-from typing import NamedTuple
-
-import triton
-import triton.language as tl
+"""The checked arguments of an attention call."""
 
 import oarlock
 
 from .._checks import Tensor, require_axes, require_choice, require_dtype, require_float, require_shape, show
 
-LOG2_E = tl.constexpr(math.log2(math.e))
-# A running maximum starts here and not at -inf, so that scores of -inf get a weight of 0 and not of NaN.
-LOWEST = tl.constexpr(-3.4028234663852886e38)
 LARGEST_DIM = 512
-
-
-class Int8Keys(NamedTuple):
-    levels: Tensor
-    scales: Tensor
-    # What was taken off each head's keys first, or `None`.
-    means: Tensor
+# With no more rows than this, as in a step of decoding, reading the keys takes all the time.
+FEW_ROWS = 16
 
 
 class Problem:
@@ -67,6 +53,20 @@ class Problem:
     def padded_dim(self) -> int:
         return next(size for size in (64, 128, 256, LARGEST_DIM) if self.dim <= size)
 
+    def key_block(self) -> int:
+        """How many int8 keys may share a scale."""
+        return min(128, 16384 // self.padded_dim())
+
+    def vector_width(self) -> int:
+        """The elements of one access: 16 bytes of them if every row of `q`, `k` and `v` allows it, or else one."""
+        width: int = 16 // self.q.element_size()
+        aligned = self.dim % width == 0
+        for x in self.q, self.k, self.v:
+            aligned &= (x.data_ptr() % 16 == 0) & (x.stride(3) == 1)
+            for size, stride in zip(x.shape[:3], x.stride(), strict=False):
+                aligned &= (size == 1) | ((stride % width == 0) & (stride >= 0))
+        return width if aligned else 1
+
     def _broadcast_strides(self, mask: Tensor) -> tuple[int, ...]:
         is_known = mask.dtype in ("bool", "float32", "float16", "bfloat16")
         oarlock.require(is_known, f"attn_mask must be bool, float32, float16 or bfloat16, not {mask.dtype}")
@@ -80,31 +80,6 @@ class Problem:
         return tuple(strides)
 
 
-@triton.jit
-def apply_mask(score: tl.tensor, mask: tl.tensor) -> tl.tensor:
-    if mask.dtype == tl.int1:
-        return tl.where(mask, score, float("-inf"))
-    else:
-        return score + mask.to(tl.float32)
-
-
-@triton.jit
-def finite_or_zero(value: tl.tensor) -> tl.tensor:
-    return tl.where(tl.abs(value) < float("inf"), value, 0.0)
-
-
-@triton.jit
-def magnitude_bits(value: tl.tensor) -> tl.tensor:
-    """Integers that are ordered as the magnitudes are, with NaN above infinity."""
-    return value.to(tl.int32, bitcast=True) & 0x7FFFFFFF
-
-
-@triton.jit
-def quantize_rows(value: tl.tensor) -> tl.tensor:
-    """Each row as int8, and its scale, which is positive. An infinity keeps its sign, and a NaN goes to the scale."""
-    peak = tl.max(magnitude_bits(value), 1, keep_dims=True).to(tl.float32, bitcast=True)
-    peak = tl.where(peak < 1e-30, 1e-30, peak)
-    level = tl.clamp(value * tl.where(peak < float("inf"), 127 / peak, 1e-30), -127.0, 127.0)
-    # An f32 this large has no bits left for a fraction. Taking its low byte would save the conversion, but ptxas
-    # miscompiles a store of that byte: it converts the float's value instead.
-    return ((level + 12582912.0) - 12582912.0).to(tl.int8), peak / 127
+def strides_in(vector: int, x: Tensor) -> tuple[int, ...]:
+    """A GPU kernel takes strides in units of its vectors, which tells the compiler all that it needs about them."""
+    return *(stride // vector for stride in x.stride()[:3]), x.stride(3)

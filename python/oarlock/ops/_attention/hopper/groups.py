@@ -1,0 +1,45 @@
+"""What warp groups say to each other and among themselves, in PTX, since Gluon has no named barriers."""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+# Triton numbers its own barriers from 0, one for each partition.
+FIRST_VOTE, FIRST_TURN = gl.constexpr(8), gl.constexpr(12)
+
+
+@gluon.jit
+def instruction(TEXT: gl.constexpr, operand: gl.tensor) -> gl.tensor:
+    return gl.inline_asm_elementwise(TEXT, "=r,r", [gl.to_tensor(operand)], gl.int32, is_pure=False, pack=1)
+
+
+@gluon.jit
+def wait_for_turn(GROUP: gl.constexpr, C: gl.constexpr) -> None:
+    """The groups start their products in turn, so that one's softmax runs during another's products."""
+    instruction("bar.sync $1, 256;", FIRST_TURN + GROUP)
+
+
+@gluon.jit
+def pass_turn(GROUP: gl.constexpr, C: gl.constexpr) -> None:
+    instruction("bar.arrive $1, 256;", FIRST_TURN + (GROUP + 1) % C.groups)
+
+
+@gluon.jit
+def declare_vote() -> None:
+    """Once, at the start of the kernel. This register carries a thread's vote from a tensor to a scalar."""
+    instruction(".reg .pred thread_vote;", 0)
+
+
+@gluon.jit
+def any_above(x: gl.tensor, limit: gl.tensor, GROUP: gl.constexpr) -> gl.tensor:
+    """`gl.max(x) > limit` for four floats a thread, with one barrier and no shared memory."""
+    gl.static_assert(x.numel == 4 * 128)
+    gl.inline_asm_elementwise(
+        "max.f32 $0, $4, $5; max.f32 $1, $6, $7; max.f32 $0, $0, $1; setp.gt.f32 thread_vote, $0, $8;",
+        "=&f,=&f,=f,=f,f,f,f,f,f,f,f,f",
+        [x, gl.full(x.shape, limit, gl.float32, x.type.layout)],
+        gl.float32,
+        is_pure=False,
+        pack=4,
+    )
+    text: gl.constexpr = "bar.red.or.pred thread_vote, $1, 128, thread_vote; selp.b32 $0, 1, 0, thread_vote;"
+    return instruction(text, FIRST_VOTE + GROUP) != 0
