@@ -58,7 +58,7 @@ impl Exchange {
     ///
     /// # Safety
     /// `tensor` must be an instance of the class that the table came from.
-    pub unsafe fn read(self, tensor: &Bound<PyAny>, numbers: &mut Vec<i64>) -> Option<Layout> {
+    pub unsafe fn read(self, tensor: &Bound<PyAny>, numbers: &mut impl Extend<i64>) -> Option<Layout> {
         // SAFETY: all zeros is a valid view. The function fills it with pointers that live as long as the tensor.
         unsafe {
             let mut view: View = std::mem::zeroed();

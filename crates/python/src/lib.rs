@@ -1,6 +1,7 @@
 //! `oarlock._native`: glue between Python objects and the compiler and runtime. `_native.pyi` has its types.
 
 mod array;
+mod builtin;
 mod dlpack;
 mod errors;
 mod gpu;

@@ -92,7 +92,8 @@ impl Op {
             let (first, layout) = first_tensor(arguments, &values)?;
             let wanted = call.outputs();
             let (results, outputs) = bring(arguments, &wanted, layout.device, |_, dtype, shape| {
-                allocate.call1((PyTuple::new(py, shape)?, dtype.name(), &first))
+                let result = allocate.call1((PyTuple::new(py, shape)?, dtype.name(), &first))?;
+                Ok((values::address(&result)?, result))
             })?;
             let stream = if is_on_gpu { first.getattr("stream")?.extract()? } else { 0 };
             // SAFETY: the arrays describe their own memory, which `arguments` and `results` keep alive.
@@ -159,7 +160,8 @@ impl Op {
         let (first, layout) = first_tensor(arguments, &values)?;
         let (wanted, factory) = (call.outputs(), torch.factory(&first, layout.device)?);
         let (results, outputs) = bring(arguments, &wanted, layout.device, |position, dtype, shape| {
-            factory.empty(dtype, shape, call.is_channels_last(position))
+            let result = factory.empty(dtype, shape, call.is_channels_last(position))?;
+            Ok((torch.data_ptr.call(&result)?.extract()?, result))
         })?;
         let stream = torch.stream(py, layout.device)?;
         let mut allocator = match layout.device {
@@ -210,20 +212,19 @@ fn first_tensor<'a, 'py>(
     Ok((arguments.get_item(index)?, tensor))
 }
 
-/// What the op returns, and for the runtime the memory of those that `allocate` made.
+/// What the op returns, and for the runtime the memory of those that `allocate` made and gave the address of.
 fn bring<'a, 'py>(
     arguments: &Bound<'py, PyTuple>,
     wanted: &'a [Output],
     device: DeviceId,
-    allocate: impl Fn(usize, DType, &[i64]) -> PyResult<Bound<'py, PyAny>>,
+    allocate: impl Fn(usize, DType, &[i64]) -> PyResult<(u64, Bound<'py, PyAny>)>,
 ) -> PyResult<(Bound<'py, PyList>, Vec<Option<Tensor<'a>>>)> {
     let py = arguments.py();
     let (results, mut outputs) = (PyList::empty(py), Vec::with_capacity(wanted.len()));
     for (position, output) in wanted.iter().enumerate() {
         let (result, tensor) = match *output {
             Output::New(dtype, ref shape) => {
-                let result = allocate(position, dtype, shape)?;
-                let address = values::address(&result)?;
+                let (address, result) = allocate(position, dtype, shape)?;
                 (result, Some(Tensor { address, device, dtype, shape, strides: None }))
             }
             Output::Argument(index) => (arguments.get_item(index)?, None),

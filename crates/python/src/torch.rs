@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{IntoPyDict, PyTuple, PyType};
 
+use crate::builtin::{Builtin, Method};
 use crate::dlpack::Exchange;
 use crate::source::carry;
 
@@ -19,6 +20,13 @@ pub struct Torch {
     exchange: Option<Exchange>,
     /// `torch._C`.
     native: Py<PyAny>,
+    pub data_ptr: Method,
+    pub is_neg: Method,
+    untyped_storage: Method,
+    storage_bytes: Method,
+    storage_offset: Method,
+    /// `None` in a build with no GPU support.
+    current_gpu: Option<Builtin>,
     empty_on_cpu: Py<PyAny>,
     empty_on_gpu: Py<PyAny>,
     /// By [`DType`]. An earlier release lacks some.
@@ -34,10 +42,21 @@ impl Torch {
             let parameter = module.getattr("nn")?.getattr("Parameter")?.cast_into::<PyType>()?;
             let native = module.getattr("_C")?;
             let inductors = native.getattr("_dynamo")?.getattr("guards")?;
+            let empty_on_cpu = inductors.getattr("_empty_strided_cpu")?;
+            // These are made behind the back of any mode that is active.
+            let sample = || empty_on_cpu.call1(((1,), (1,), module.getattr("float32")?));
+            let samples = [&sample()?, &sample()?];
+            samples[1].setattr("__class__", &parameter)?;
             Ok(Torch {
+                data_ptr: Method::new(&samples, "data_ptr")?,
+                is_neg: Method::new(&samples, "is_neg")?,
+                untyped_storage: Method::new(&samples, "untyped_storage")?,
+                storage_bytes: Method::new(&[&module.getattr("UntypedStorage")?.call0()?], "nbytes")?,
+                storage_offset: Method::new(&samples, "storage_offset")?,
+                current_gpu: native.getattr_opt("_cuda_getDevice")?.map(Builtin::new),
                 exchange: Exchange::of(&tensor),
                 plain_classes: [tensor.unbind(), parameter.unbind()],
-                empty_on_cpu: inductors.getattr("_empty_strided_cpu")?.unbind(),
+                empty_on_cpu: empty_on_cpu.unbind(),
                 empty_on_gpu: inductors.getattr("_empty_strided_cuda")?.unbind(),
                 native: native.unbind(),
                 dtypes: [const { PyOnceLock::new() }; _],
@@ -76,14 +95,29 @@ impl Torch {
         self.native.bind(py).call_method1(intern!(py, "_cuda_getCurrentRawStream"), (index,))?.extract()
     }
 
+    /// Sharding frees a parameter's storage between uses, and leaves its shape as it was.
+    pub fn check_storage(&self, tensor: &Bound<PyAny>, layout: &Tensor) -> PyResult<()> {
+        let Some(span) = layout.span().filter(|span| !span.is_empty()) else { return Ok(()) };
+        let storage = self.untyped_storage.call(tensor)?;
+        let bytes: u64 = self.storage_bytes.call(&storage)?.extract()?;
+        let offset: u64 = self.storage_offset.call(tensor)?.extract()?;
+        let needed = offset * layout.dtype.bytes() + (span.end - span.start);
+        if needed <= bytes {
+            return Ok(());
+        }
+        Err(PyValueError::new_err(format!(
+            "its elements reach {needed} bytes into a storage of {bytes}; if it is sharded or offloaded, gather it first"
+        )))
+    }
+
     /// Allocates on `device`, which is that of `like`.
     pub fn factory<'a, 'py>(&'a self, like: &Bound<'py, PyAny>, device: DeviceId) -> PyResult<Factory<'a, 'py>> {
         let py = like.py();
         let direct = match device {
             _ if !self.is_plain(like) => None,
             DeviceId::Cuda(index) | DeviceId::Hip(index) => {
-                let current: u32 = self.native.bind(py).call_method0(intern!(py, "_cuda_getDevice"))?.extract()?;
-                (current == index).then_some(&self.empty_on_gpu)
+                let current = self.current_gpu.as_ref().map(|it| it.call(py)?.extract::<u32>()).transpose()?;
+                (current == Some(index)).then_some(&self.empty_on_gpu)
             }
             _ => Some(&self.empty_on_cpu),
         };
@@ -126,22 +160,6 @@ impl<'py> Factory<'_, 'py> {
     }
 }
 
-/// Sharding frees a parameter's storage between uses, and leaves its shape as it was.
-pub fn check_storage(tensor: &Bound<PyAny>, layout: &Tensor) -> PyResult<()> {
-    let py = tensor.py();
-    let Some(span) = layout.span().filter(|span| !span.is_empty()) else { return Ok(()) };
-    let storage = tensor.call_method0(intern!(py, "untyped_storage"))?;
-    let bytes: u64 = storage.call_method0(intern!(py, "nbytes"))?.extract()?;
-    let offset: u64 = tensor.call_method0(intern!(py, "storage_offset"))?.extract()?;
-    let needed = offset * layout.dtype.bytes() + (span.end - span.start);
-    if needed <= bytes {
-        return Ok(());
-    }
-    Err(PyValueError::new_err(format!(
-        "its elements reach {needed} bytes into a storage of {bytes}; if it is sharded or offloaded, gather it first"
-    )))
-}
-
 /// PyTorch's caching allocator, on the current stream of one tensor's device.
 pub struct CachingAllocator {
     like: Py<PyAny>,
@@ -163,9 +181,8 @@ impl CachingAllocator {
     }
 
     fn take(&self, factory: &Factory, bytes: u64) -> PyResult<u64> {
-        let py = factory.like.py();
         let block = factory.empty(DType::UInt8, &[bytes.try_into().unwrap_or(i64::MAX)], false)?;
-        let address = block.call_method0(intern!(py, "data_ptr"))?.extract()?;
+        let address = factory.torch.data_ptr.call(&block)?.extract()?;
         self.blocks.borrow_mut().push((address, block.unbind()));
         Ok(address)
     }

@@ -4,6 +4,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
+use crate::builtin::Builtin;
 use crate::errors::guard;
 use crate::op::Op;
 use crate::pointer::Kind;
@@ -13,9 +14,9 @@ use crate::values::{Role, Values};
 #[pyclass(frozen, module = "oarlock._native")]
 pub struct TorchCaller {
     /// Functions that say whether some mode or transform must see the call.
-    observers: Vec<Py<PyAny>>,
+    observers: Vec<Builtin>,
     forward_ad: Py<PyAny>,
-    is_grad_enabled: Py<PyAny>,
+    is_grad_enabled: Builtin,
     call_slowly: Py<PyAny>,
 }
 
@@ -23,12 +24,13 @@ pub struct TorchCaller {
 impl TorchCaller {
     #[new]
     fn new(
-        observers: Vec<Py<PyAny>>,
+        observers: Vec<Bound<PyAny>>,
         forward_ad: Py<PyAny>,
-        is_grad_enabled: Py<PyAny>,
+        is_grad_enabled: Bound<PyAny>,
         call_slowly: Py<PyAny>,
     ) -> Self {
-        TorchCaller { observers, forward_ad, is_grad_enabled, call_slowly }
+        let observers = observers.into_iter().map(Builtin::new).collect();
+        TorchCaller { observers, forward_ad, is_grad_enabled: Builtin::new(is_grad_enabled), call_slowly }
     }
 
     fn call<'py>(&self, op: &Bound<'py, PyAny>, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
@@ -51,7 +53,7 @@ impl TorchCaller {
 impl TorchCaller {
     fn is_unobserved(&self, py: Python) -> PyResult<bool> {
         for observer in &self.observers {
-            if observer.bind(py).call0()?.is_truthy()? {
+            if observer.call(py)?.is_truthy()? {
                 return Ok(false);
             }
         }
@@ -61,7 +63,7 @@ impl TorchCaller {
     /// Whether autograd has no interest in any tensor, and each holds the values that it shows.
     fn is_plain(&self, op: &Op, arguments: &Bound<PyTuple>) -> PyResult<bool> {
         let py = arguments.py();
-        let (torch, is_training) = (Torch::get(py)?, self.is_grad_enabled.bind(py).call0()?.is_truthy()?);
+        let (torch, is_training) = (Torch::get(py)?, self.is_grad_enabled.call(py)?.is_truthy()?);
         for (value, role) in arguments.iter_borrowed().zip(op.roles()) {
             if role == Role::Attribute || value.is_none() {
                 continue;
@@ -69,7 +71,7 @@ impl TorchCaller {
             if role == Role::Written
                 || !torch.is_plain(&value)
                 || (is_training && value.getattr(intern!(py, "requires_grad"))?.is_truthy()?)
-                || value.call_method0(intern!(py, "is_neg"))?.is_truthy()?
+                || torch.is_neg.call(&value)?.is_truthy()?
             {
                 return Ok(false);
             }

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use crate::array::Array;
 use crate::dlpack::Layout;
 use crate::pointer::{Kind, kind};
-use crate::torch::{Torch, check_storage};
+use crate::torch::Torch;
 use crate::{placement, scalar};
 
 enum Item {
@@ -33,7 +33,7 @@ enum Item {
 /// Owns what a call's values borrow.
 pub struct Values<'py> {
     items: SmallVec<[Item; 12]>,
-    numbers: Vec<i64>,
+    numbers: SmallVec<[i64; 64]>,
     copies: Vec<Bound<'py, PyAny>>,
     framework: Option<Kind>,
 }
@@ -50,12 +50,7 @@ pub enum Role {
 impl<'py> Values<'py> {
     /// `framework` is the kind that the tensors must be of, if that is known.
     pub fn new(count: usize, framework: Option<Kind>) -> Values<'py> {
-        Values {
-            items: SmallVec::with_capacity(count),
-            numbers: Vec::with_capacity(8 * count),
-            copies: vec![],
-            framework,
-        }
+        Values { items: SmallVec::with_capacity(count), numbers: SmallVec::new(), copies: vec![], framework }
     }
 
     pub fn borrow(&self) -> SmallVec<[Value<'_>; 12]> {
@@ -162,7 +157,7 @@ impl<'py> Values<'py> {
             None => self.by_methods(tensor, torch.device(tensor)?)?,
         };
         if let Value::Tensor(layout) = self.value(&item) {
-            check_storage(tensor, &layout)?;
+            torch.check_storage(tensor, &layout)?;
         }
         Ok(item)
     }

@@ -90,33 +90,34 @@ impl Signature {
                 (None | Some(Value::Default), None) => return Err(Error::Type(about("is missing"))),
                 (Some(value), _) => *value,
             };
-            let value = parameter.convert(value).map_err(|problem| Error::Type(about(&problem)))?;
-            if let Value::Tensor(tensor) = &value {
+            let value = values.push_mut(value);
+            parameter.convert(value).map_err(|problem| Error::Type(about(&problem)))?;
+            if let Value::Tensor(tensor) = value {
                 check_shape(tensor, least_size).map_err(|problem| Error::Argument(about(&problem)))?;
             }
-            values.push(value);
         }
         Ok(values)
     }
 }
 
 impl Parameter {
-    fn convert<'a>(&self, value: Value<'a>) -> Result<Value<'a>, String> {
-        match (self.kind, value) {
-            (Kind::Float, Value::Int(number)) => Ok(Value::Float(number as f64)),
-            (Kind::Bool, Value::Int(number @ (0 | 1))) => Ok(Value::Bool(number == 1)),
-            (_, Value::None) if self.optional => Ok(value),
+    fn convert(&self, value: &mut Value) -> Result<(), String> {
+        match (self.kind, &*value) {
+            (Kind::Float, &Value::Int(number)) => *value = Value::Float(number as f64),
+            (Kind::Bool, &Value::Int(number @ (0 | 1))) => *value = Value::Bool(number == 1),
+            (_, Value::None) if self.optional => {}
             (Kind::Tensor, Value::Tensor(_))
             | (Kind::Int, Value::Int(_))
             | (Kind::Float, Value::Float(_))
             | (Kind::Bool, Value::Bool(_))
             | (Kind::Str, Value::Str(_))
-            | (Kind::Ints, Value::Ints(_)) => Ok(value),
+            | (Kind::Ints, Value::Ints(_)) => {}
             _ => {
                 let wanted = ["a tensor", "an int", "a float", "a bool", "a string", "a list of ints"];
-                Err(format!("must be {}, not {}", wanted[self.kind as usize], Pattern::of(&value)))
+                return Err(format!("must be {}, not {}", wanted[self.kind as usize], Pattern::of(value)));
             }
         }
+        Ok(())
     }
 }
 
