@@ -5,20 +5,16 @@ import triton
 import oarlock
 
 from .._checks import Tensor, require_choice
+from .._devices import runs_hopper_kernels
 from . import cpu, gpu, gpu_int8
 from .int8 import Int8Keys
 from .problem import FEW_ROWS, Problem
 
-# Gluon is experimental, and changes from one release to the next. Others get the portable kernel.
-GLUON_VERSIONS = ("3.6.", "3.7.", "3.8.", "3.9.")
-
 
 def _attend_on_gpu(p: Problem, out: Tensor, lse: Tensor = None, int8_keys: Int8Keys | None = None) -> None:
     """Chooses between the portable kernel and the one for sm_90."""
-    device = oarlock.device()
     suits_hopper = (
-        (device.kind, device.arch) == ("cuda", 90)
-        and triton.__version__.startswith(GLUON_VERSIONS)
+        runs_hopper_kernels()
         and p.q.element_size() == 2
         and p.dim <= 256
         and p.rows > FEW_ROWS
@@ -33,7 +29,7 @@ def _attend_on_gpu(p: Problem, out: Tensor, lse: Tensor = None, int8_keys: Int8K
     # The portable kernel packs the heads that share keys into one tile, and splits the keys to fill the card. Both
     # launches are planned and one is left empty, so that a variant serves every length.
     fills_no_tile = (p.queries <= 64) & (p.sharing > 1)
-    fills_no_card = 3 * p.batch * p.heads * triton.cdiv(p.queries, 128) <= device.processors
+    fills_no_card = 3 * p.batch * p.heads * triton.cdiv(p.queries, 128) <= oarlock.device().processors
     is_short = (fills_no_tile | fills_no_card) & (p.keys >= 1024)
     gpu.attend(p, gpu.tile_for(p), out, lse, int8_keys, runs=is_short)
     hopper.attend(p, out, lse, int8_keys, runs=1 - is_short)

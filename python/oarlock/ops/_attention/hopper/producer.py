@@ -10,6 +10,14 @@ from .schedule import Sizes, locate
 
 
 @gluon.jit
+def load_per_key(
+    pointer: gl.tensor, stride: gl.tensor, first_key: gl.tensor, keys: gl.tensor, C: gl.constexpr
+) -> gl.tensor:
+    key = first_key + gl.arange(0, C.keys, gl.BlockedLayout([1], [32], [1], [0]))
+    return gl.load(pointer + key * stride, key < keys, 0)
+
+
+@gluon.jit
 def common_of(scales: gl.tensor) -> gl.tensor:
     """The one finite value that they all have, or else 0."""
     bits = scales.to(gl.int32, bitcast=True)
@@ -37,17 +45,16 @@ def produce(
     for step in range(sizes.steps):
         sample, head, first_query, blocks = locate(step, sizes, C, CAUSAL)
         if blocks > 0:
+            key_head = head // sizes.sharing
+            if per_key is not None:
+                own = per_key + sample * per_key_strides[0] + (key_head if IS_INT8 else head) * per_key_strides[1]
+                floats = load_per_key(own, per_key_strides[2], (blocks - 1) * C.keys, sizes.keys, C)
             for group in gl.static_range(gl.constexpr(C.groups)):
                 wait_until_free(buffers.q, q_count)
                 fill(buffers.q, q_count, q, sample, head, first_query + 64 * group)
                 q_count += 1
-            key_head = head // sizes.sharing
             for block in range(blocks):
                 first_key = (blocks - 1 - block) * C.keys
-                if per_key is not None:
-                    key = first_key + gl.arange(0, C.keys, gl.BlockedLayout([1], [32], [1], [0]))
-                    first = sample * per_key_strides[0] + (key_head if IS_INT8 else head) * per_key_strides[1]
-                    floats = gl.load(per_key + first + key * per_key_strides[2], key < sizes.keys, 0)
                 wait_until_free(buffers.k, count)
                 if per_key is not None:
                     buffers.per_key.index(slot(buffers.k, count)).store(floats if IS_INT8 else as_bias(floats))
@@ -55,6 +62,9 @@ def produce(
                         buffers.common_scale.index(slot(buffers.k, count)).store(common_of(floats))
                     group_barrier()
                 fill(buffers.k, count, k, sample, key_head, first_key)
+                if per_key is not None:
+                    # A block ahead, so that they come during the waits.
+                    floats = load_per_key(own, per_key_strides[2], gl.maximum(first_key - C.keys, 0), sizes.keys, C)
                 wait_until_free(buffers.v, count)
                 fill(buffers.v, count, v, sample, key_head, first_key)
                 count += 1
