@@ -58,8 +58,11 @@ class Program:
             steps.append(self.strided_view)
         for _ in range(self.random.randint(4, 16)):
             self.random.choice(steps)()
-        returned = [it.name for it in self.random.sample(self.variables, 3)]
-        self.lines.append(f"return {', '.join(returned)}, x.sum() + y.sum()")
+        # Paddle saves `return x, x[0:]` with one output, whatever ops it has.
+        returned = {
+            it.name if it.memory in self.written else it.memory: it.name for it in self.random.sample(self.variables, 3)
+        }
+        self.lines.append(f"return {', '.join(returned.values())}, x.sum() + y.sum()")
         self.source = SOURCE.format(body="\n".join(f"        {line}" for line in self.lines))
 
     def pick(self, condition=lambda it: True):

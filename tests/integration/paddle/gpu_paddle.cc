@@ -71,8 +71,8 @@ const char *oarlock_last_error() { return "the runtime failed"; }
 oarlock_status oarlock_bundle_open(const char *, oarlock_bundle **) { return OARLOCK_INTERNAL; }
 oarlock_status oarlock_bundle_op(const oarlock_bundle *, const char *, const oarlock_op **) { return OARLOCK_INTERNAL; }
 
-oarlock_status oarlock_infer(const oarlock_op *, const oarlock_value *, size_t, oarlock_result *results, size_t capacity,
-                             size_t *count) {
+oarlock_status oarlock_infer(const oarlock_op *, const oarlock_value *, size_t, oarlock_result *results,
+                             size_t capacity, size_t *count) {
     if ((*count = capacity)) results[0] = {1, -1, {kDLFloat, 32, 1}, {1}};
     return OARLOCK_OK;
 }
@@ -95,7 +95,8 @@ oarlock_status oarlock_call_with_allocator(const oarlock_op *, const oarlock_val
 
 static paddle::Tensor number(float value, const phi::Place &place) {
     auto memory = std::make_shared<phi::Allocation>(new float(value), sizeof value, place);
-    return paddle::Tensor(std::make_shared<phi::DenseTensor>(memory, phi::DenseTensorMeta(phi::DataType::FLOAT32, {1})));
+    phi::DenseTensorMeta meta(phi::DataType::FLOAT32, {1});
+    return paddle::Tensor(std::make_shared<phi::DenseTensor>(memory, meta));
 }
 
 static void add(const char *title, const char *form, const char *words, phi::Place first, phi::Place second) {

@@ -1,5 +1,5 @@
 // The operators that `_writes.py` puts around writes in a graph; `_barriers.py` describes them. Paddle's passes know
-// nothing of them, so they can neither remove nor reorder them. The second input is only waited for, except by `commit`.
+// nothing of them, so they can neither remove nor reorder them. Only `commit` reads its second input.
 #pragma once
 
 #include "run.h"

@@ -103,7 +103,7 @@ private:
     int before = -1;
 };
 
-// The stream and allocator that Paddle's own kernels get: a predictor with a stream of its own sets them for its thread.
+// The stream and allocator that Paddle's own kernels get: a predictor with its own stream sets them for its thread.
 // `Tensor::stream` and `paddle::experimental` use one cache for the process instead, which each such predictor
 // overwrites, and they take the current device for the tensor's.
 inline const phi::DeviceContext &context_of(const phi::Place &place) {

@@ -87,7 +87,8 @@ inline void add_operator(const std::string &name, std::string_view rest) {
             .SetKernelFn(kernel);
     };
     // Paddle ends the name of an in-place operator with an underscore.
-    if (is_gpu_build()) declare_precisions(in_place.empty() ? name : name + "_", in_half, results.size() + written.size());
+    if (is_gpu_build())
+        declare_precisions(in_place.empty() ? name : name + "_", in_half, results.size() + written.size());
     declare(0, inputs, joined(results, written), forward_kernel)
         .SetInplaceMap(std::move(in_place))
         .SetInferShapeFn(result_shapes)

@@ -69,8 +69,8 @@ inline phi::DenseTensor *dense(const paddle::Tensor &of) {
     return reinterpret_cast<phi::DenseTensor *>(of.impl().get());
 }
 
-// A graph holds on to its outputs' values, so they are filled in, not replaced. Paddle's `AssignTensorImpl` would skip a
-// tensor that has no elements.
+// A graph holds on to its outputs' values, so they are filled in, not replaced. Paddle's `AssignTensorImpl` would skip
+// a tensor that has no elements.
 inline void assign(const paddle::Tensor &from, paddle::Tensor &to) {
     if (!to.defined())
         to = from;
@@ -130,7 +130,8 @@ inline paddle::Tensor full(const common::DDim &dims, double value, phi::DataType
     paddle::Tensor to;
     allocate(to, dims, dtype, place);
     if (to.numel())
-        run_kernel<const phi::IntArray &, const phi::Scalar &>("full", place, dtype, to.shape(), value, dtype, dense(to));
+        run_kernel<const phi::IntArray &, const phi::Scalar &>("full", place, dtype, to.shape(), value, dtype,
+                                                               dense(to));
     return to;
 }
 
