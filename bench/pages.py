@@ -25,7 +25,7 @@ def chart(ratios: dict[str, float]) -> str:
     for index, (name, ratio) in enumerate(ratios.items()):
         y, (left, right) = 28 + step * index, sorted((x(1), x(ratio)))
         colour = "#2a6fb0" if ratio >= 1 else "#c4552d"
-        parts.append(f'<text x="135" y="{y + 11}" text-anchor="end">{name}</text>')
+        parts.append(f'<text x="145" y="{y + 11}" text-anchor="end">{name}</text>')
         parts.append(f'<rect x="{left}" y="{y}" width="{right - left}" height="{step - 4}" fill="{colour}"/>')
         parts.append(f'<text x="{right + 5}" y="{y + 11}">{ratio:.2f}</text>')
     size = f'width="680" height="{height}" font-family="sans-serif" font-size="12"'

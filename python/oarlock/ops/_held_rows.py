@@ -30,7 +30,9 @@ TILES = (
     Tile(32, 1, 64, 128),
     Tile(16, 1, 128, 128),
     Tile(8, 1, 256, 128),
+    Tile(8, 3, 128, 128),
     Tile(4, 1, 512, 128),
+    Tile(4, 3, 256, 128),
     Tile(2, 1, 1024, 128),
     Tile(2, 3, 512, 128),
     Tile(1, 1, 2048, 128),
@@ -38,6 +40,7 @@ TILES = (
     Tile(1, 1, 4096, 256),
     Tile(1, 3, 2048, 256),
     Tile(1, 1, 8192, 512),
+    Tile(1, 3, 4096, 512),
     Tile(1, 1, 16384, 512),
 )
 
@@ -68,7 +71,7 @@ def in_elements(size: tl.tensor, x: tl.tensor) -> tl.tensor:
 @triton.jit
 def load_pieces(rows: tl.tensor, columns: tl.tuple, width: tl.tensor) -> tl.tuple:
     """Keeps the stored type, which takes fewer registers while the sums are taken."""
-    pieces = ()
+    pieces: tl.tuple = ()
     for piece in tl.static_range(len(columns)):
         pieces += (tl.load(rows + columns[piece], columns[piece] < width, other=0.0),)
     return pieces
@@ -85,7 +88,7 @@ def standardised(
         for piece in tl.static_range(1, len(values)):
             total += values[piece]
         mean = tl.sum(total, AXIS, keep_dims=True) / width
-        centred = ()
+        centred: tl.tuple = ()
         for piece in tl.static_range(len(values)):
             centred += (tl.where(columns[piece] < width, values[piece] - mean, 0.0),)
         values = centred

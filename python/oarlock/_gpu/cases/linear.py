@@ -14,9 +14,14 @@ def calls(draw: Draw) -> list[Call]:
         (ops.quantize_weight_int8, (draw.normal(96, 80),)),
         # Long rows are split among programs, and odd ones are of no use to TMA.
         layer(1, 1104, 83, True),
+        layer(5, 1112, 80, False),
         layer(13, 1112, 80, False),
+        layer(20, 272, 83, True),
         layer(37, 1104, 83, True),
-        layer(150, 208, 200, True),
-        layer(4100, 72, 80, False),
         layer(1030, 99, 83, True),
+        # On 132 processors, these take each of the large tiles for sm_90.
+        layer(150, 1104, 200, True),
+        layer(380, 144, 5000, True),
+        layer(760, 144, 4104, True),
+        layer(2040, 144, 4080, True),
     ]

@@ -41,12 +41,17 @@ class Tile(NamedTuple):
 
 
 # Tiles for many rows, and the nanoseconds that each takes for a thousand inputs, on an H200.
-_LARGE_TILES = {Tile(128, 128, 128, 4, 1): 6350, Tile(128, 192, 128, 3, 1): 8670, Tile(256, 128, 64, 4, 1): 10860}
+_LARGE_TILES = {
+    Tile(128, 64, 128, 5, 1): 3950,
+    Tile(128, 128, 128, 4, 1): 6350,
+    Tile(128, 192, 128, 3, 1): 8670,
+    Tile(256, 128, 64, 4, 1): 10860,
+}
 # Storing a split's sums and adding them up takes as long as this many more inputs.
 _SPLIT_COST = 730
 
 
-def _time(sizes: tuple[int, int, int], tile: Tile) -> int:
+def _time(sizes: tuple[int, int, int], tile: Tile) -> Any:
     jobs, splits, span = schedule(sizes, tile[:3], tile.resident)
     waves = triton.cdiv(jobs, oarlock.device().processors)
     return _LARGE_TILES[tile] * (waves * span * tile.inputs + (splits > 1) * _SPLIT_COST)
@@ -54,8 +59,8 @@ def _time(sizes: tuple[int, int, int], tile: Tile) -> int:
 
 def tiles_for(sizes: tuple[int, int, int]) -> dict[Tile, int]:
     """The tiles to plan a launch for, with 1 for the one that runs and 0 for the others."""
-    # Few rows wait for memory, so they keep many loads in flight.
-    for tile in Tile(16, 64, 256, 4, 2), Tile(32, 64, 256, 3, 2), Tile(64, 64, 128, 4, 2):
+    # Few rows wait for memory, so they keep many loads in flight. TMA is slow to fill the rows that are missing.
+    for tile in Tile(8, 128, 128, 5, 2), Tile(16, 64, 256, 3, 3), Tile(32, 64, 256, 3, 2), Tile(64, 64, 128, 4, 2):
         if sizes[0] <= tile.rows:
             return {tile: 1}
     # More take the tile whose last wave ends first. That changes too often with the rows to be left to a branch.
@@ -275,7 +280,7 @@ def int8_product_sm90(
     if STAGED:
         staging = gl.allocate_shared_memory(x.dtype, [CONSUMERS, ROWS, 64], out.layout)
     else:
-        staging: gl.constexpr = None
+        staging: gl.constexpr = None  # type: ignore[no-redef]
     for slot in gl.static_range(STAGES):
         mbarrier.init(ring.full.index(slot), count=1)
         mbarrier.init(ring.free.index(slot), count=CONSUMERS)

@@ -73,7 +73,7 @@ def normalise_and_rotate_held(
     x += tl.program_id(0).to(tl.int64) * width
     matrices += (row % tokens).to(tl.int64) * table_width * 2
     first = row.to(tl.int64) * width
-    columns = ()
+    columns: tl.tuple = ()
     for piece in tl.static_range(PIECES):
         columns += (piece * BLOCK + tl.arange(0, BLOCK // 8)[:, None] * 8 + tl.arange(0, 8)[None, :],)
     await_inputs()
@@ -119,7 +119,8 @@ def rotate_heads(
     """Takes `HEADS` tiles that lie `span` rows apart. That is a whole number of heads, so they share their angles."""
     x, weight, bias, out = tensors[0], tensors[1], tensors[2], tensors[3]
     row, column = program.to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, BLOCK)[None, :]
-    inside, values = (row < span) & (column < dim), ()
+    inside = (row < span) & (column < dim)
+    values: tl.tuple = ()
     for head in tl.static_range(HEADS):
         values += (tl.load(x + (head * span + row) * dim + column, inside & (head * span + row < rows), other=0.0),)
     position = row % tokens - text

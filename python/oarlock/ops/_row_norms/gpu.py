@@ -36,7 +36,7 @@ def norm_held_rows(
     # Rows past the end read the last one, so that only stores need to mask them.
     exists, row = row < rows, tl.minimum(row, rows - 1)
     first, sample_first = row * width, row // tokens * width
-    columns = ()
+    columns: tl.tuple = ()
     for piece in tl.static_range(PIECES):
         columns += (piece * BLOCK + tl.arange(0, BLOCK)[None, :],)
     await_inputs()
@@ -56,7 +56,7 @@ def norm_held_rows(
         shifts = load_pieces(shift + sample_first, columns, width)
 
     if update is not None:
-        sums = ()
+        sums: tl.tuple = ()
         for piece in tl.static_range(PIECES):
             change = updates[piece].to(tl.float32)
             if gate is not None:
