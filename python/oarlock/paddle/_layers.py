@@ -79,7 +79,7 @@ class Int8Linear(nn.Linear):
         quantized = QuantizedWeight(stock.weight)
         layer: Int8Linear = copy_as(cls, stock)
         for name in "_parameters", "_buffers", "_non_persistable_buffer_names_set":
-            vars(layer)[name] = copy.copy(vars(stock)[name])
+            layer.__dict__[name] = copy.copy(getattr(stock, name))
         del layer._parameters["weight"]
         layer._quantized = quantized
         layer.register_buffer("qweight", quantized.qweight, persistable=False)
@@ -105,13 +105,13 @@ class Int8Linear(nn.Linear):
             # It may be trained, or tied to another layer's, so this becomes a plain layer again.
             del self._quantized, self.qweight, self.scales
             object.__setattr__(self, "__class__", nn.Linear)
-            vars(self)["_parameters"] = type(self._parameters)({"weight": value, **self._parameters})
+            self.__dict__["_parameters"] = type(self._parameters)({"weight": value, **self._parameters})
         else:
             self.weight.set_value(value)
 
     def __getstate__(self) -> dict[str, Any]:
         self._quantized.refresh()
-        return vars(self)
+        return dict(vars(self))
 
     def _apply(self, func: Any, device: Any, dtype: Any, *others: Any, **named: Any) -> Any:
         """A change of dtype is for the bias and `weight`. The buffers only move."""

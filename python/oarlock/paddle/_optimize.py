@@ -2,7 +2,6 @@
 
 import functools
 import gc
-import itertools
 import types
 from collections import Counter
 from collections.abc import Callable
@@ -54,13 +53,15 @@ def optimize(layer: nn.Layer, *, quantize: bool | Callable[[str], bool] = False)
 
     # Only now, so that an error leaves the model as it was.
     replaced = {}
-    for (_, owner, _, before), (path, parent, name, child) in itertools.pairwise([("", None, "", None), *places]):
+    owner = before = None
+    for path, parent, name, child in places:
         follows_new = owner is parent and before in new and is_stock(parent, nn.Sequential, FusingSequential)
         if child in new:
             replaced[path], parent._sub_layers[name] = child, new[child]
         elif follows_new and can_fuse(new[before], child):
             replaced[path] = child
             object.__setattr__(parent, "__class__", FusingSequential)
+        owner, before = parent, child
     return replaced
 
 
