@@ -9,6 +9,7 @@ typedef struct Context {
 } Context;
 
 enum { REPORT, MATH, CLOCK, WAIT };
+enum { WHILE_WORKING, BOUNDED };
 enum { COUNT, MEET, FAIL, COPY };
 
 static const uint64_t primes[] = {2, 3, 5, 7, 11, 13, 17, 19};
@@ -24,8 +25,8 @@ uint32_t oarlock_run(const Context *context, uint64_t begin, uint64_t end, uint8
             // Waits for data[1] programs to arrive, and counts in data[2] those that gave up.
             uint64_t deadline = context->helpers[CLOCK](context, 0, 0, 0, 0, 0) + 20000000000;
             __atomic_fetch_add(&data[0], 1, __ATOMIC_SEQ_CST);
-            while (__atomic_load_n(&data[0], __ATOMIC_SEQ_CST) < data[1]) {
-                if (context->helpers[WAIT](context, 0, 0, 0, 0, 0)) return 1;
+            for (uint64_t iteration = 1; __atomic_load_n(&data[0], __ATOMIC_SEQ_CST) < data[1]; iteration++) {
+                if (context->helpers[WAIT](context, BOUNDED, iteration, 0, 0, 0)) return 1;
                 if (context->helpers[CLOCK](context, 0, 0, 0, 0, 0) > deadline) {
                     data[2]++;
                     break;

@@ -114,7 +114,6 @@ fn damaged_objects_never_panic() {
 fn waiting_programs_get_a_thread_each() {
     let kernel = load(KernelInfo { waits: true, ..info() });
     assert!(programs_meet(&kernel, THREADS));
-    // This kernel, like the first release's, does not tell what its loop does.
     assert!(programs_meet(&kernel, THREADS + 1));
 }
 
@@ -141,7 +140,7 @@ fn bad_launches_are_refused() {
 #[test]
 fn a_forked_child_gets_help_with_a_launch_that_used_to_be_tiny() {
     let kernel = load(KernelInfo { has_loops: true, ..info() });
-    assert!(programs_meet(&kernel, 2));
+    assert!(programs_meet(&load(KernelInfo { waits: true, ..info() }), 2), "the parent has started its pool");
     // SAFETY: the child only launches, then exits without unwinding.
     unsafe {
         let child = libc::fork();

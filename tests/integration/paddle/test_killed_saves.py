@@ -1,6 +1,7 @@
 """Kills `save` and `repackage` at each of their file operations, and runs the model that is left."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -34,14 +35,30 @@ def main(action, old):
     """Paddle runs only in children, since its threads would not survive a fork."""
     import oarlock.paddle
     import paddle
+    from oarlock.paddle import _package
 
     def run(folder):
         paddle.base.core.load_op_meta_info_and_register_op(str(folder / "m_package.so"))
         return int(paddle.jit.load(str(folder / "m"))(paddle.ones([1, 1])).item())
 
+    results = {}
+
+    def result(folder):
+        links = [name for name, is_link in killing.listing(folder) if is_link and not name.startswith(".")]
+        state = hash((*sorted(killing.contents(folder).items()), *links))
+        if state not in results:
+            results[state] = killing.in_child(lambda: run(folder))
+        return results[state]
+
     assert killing.in_child(lambda: save(old, 2.0)) == 0
     if action == "save":
-        seen = killing.kill_at_each(lambda it: save(it, 3.0), old, lambda it: killing.in_child(lambda: run(it)))
+        # Exporting takes the time and writes nothing here, so the files are made once, and then only copied.
+        new = old.with_name("new")
+        assert killing.in_child(lambda: save(new, 3.0)) == 0
+        oarlock.paddle._save._export_graphs = lambda *_: [_package.find_saved(new / "m", key) for key in keys]
+        keys = [file.stem for file in new.rglob("*.oar")]
+        paddle.jit.save = lambda _layer, path, *_: [shutil.copy(it, Path(path).parent) for it in new.glob("m.*")]
+        seen = killing.kill_at_each(lambda it: oarlock.paddle.save(None, it / "m", targets=["cpu"]), old, result)
         assert set(seen) == {8, 27}, seen
     else:
         libraries = ["m_package.so", "m_package/liboarlock.so"]
@@ -49,9 +66,7 @@ def main(action, old):
             (old / name).write_bytes((old / name).read_bytes() + b"old")
 
         def look(folder):
-            return killing.in_child(lambda: run(folder)), *(
-                (folder / it).read_bytes()[-3:] == b"old" for it in libraries
-            )
+            return result(folder), *((folder / it).read_bytes()[-3:] == b"old" for it in libraries)
 
         seen = killing.kill_at_each(lambda it: oarlock.paddle.repackage(it / "m"), old, look)
         assert set(seen) == {(8, True, True), (8, False, False)}, seen
