@@ -36,13 +36,21 @@ def test_half_precision_with_no_parameters(case):
     harness.check("group_norm", call, op=FRESH["group_norm"])
 
 
+@pytest.mark.parametrize("case", SHAPES[6:], ids=str)
+def test_vectors_that_span_two_channels(case):
+    harness.check("group_norm", call_of(normal(*case[0]), *case[1:]), op=FRESH["group_norm"])
+
+
+def test_sums_that_keep_ahead_of_the_columns(monkeypatch):
+    monkeypatch.setattr(_group_norm.gpu, "CACHED_BYTES", 1 << 20)
+    op = oarlock.op(OPS["group_norm"]._function)
+    harness.check("group_norm", call_of(normal(5, 29, 23, 240), 8, "NHWC"), op=op)
+
+
 @pytest.mark.parametrize("case", [SHAPES[2], SHAPES[4]], ids=str)
-def test_several_rounds_and_empty_tensors(case):
+def test_empty_tensors(case):
     shape, groups, data_format = case
-    for changed in (7, *shape[1:]), (0, *shape[1:]), (*shape[:2], 0, shape[3]):
-        call = call_of(normal(*changed), groups, data_format)
-        if call["sample"].size:
-            harness.check("group_norm", call, op=FRESH["group_norm"])
-        else:
-            assert run("group_norm", call)[0].shape == changed
-            assert not np.any(run("group_norm_backward", with_grad(call))[1:])
+    for empty in (0, *shape[1:]), (*shape[:2], 0, shape[3]):
+        call = call_of(normal(*empty), groups, data_format)
+        assert run("group_norm", call)[0].shape == empty
+        assert not np.any(run("group_norm_backward", with_grad(call))[1:])

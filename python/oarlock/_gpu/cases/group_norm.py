@@ -14,6 +14,9 @@ SHAPES = [
     # Groups that straddle columns of channels, and narrow ones.
     ((2, 29, 23, 240), 8, "NHWC"),
     ((1, 45, 41, 39), 13, "NHWC"),
+    # Vectors that span two channels.
+    ((2, 24, 7, 7), 3, "NCHW"),
+    ((1, 16, 83, 79), 2, "NCHW"),
 ]
 
 

@@ -6,7 +6,7 @@ import oarlock
 from oarlock import maximum, minimum
 
 from .._checks import Tensor
-from .gpu import VECTOR_BYTES, launch_chunks, options, share, vector_width
+from .gpu import VECTOR_BYTES, Vectors, launch_chunks, options, share
 from .gpu_gradients import chunk_gradient, group_gradient, merge_sums, sum_gradient_chunks
 from .gpu_tiles import reciprocal
 from .layout import Layout
@@ -28,27 +28,16 @@ def merge(layout: Layout, sums: Tensor, weight: Tensor, saved: Tensor, results: 
 
 def by_groups(layout: Layout, inputs: tuple[Tensor, ...], eps: float, results: tuple[Tensor, ...]) -> None:
     _, sample, weight, bias = inputs
-    width, some = vector_width(layout, sample), minimum(sample.numel(), 1)
-    size, row = layout.per_group * layout.pixels // width, (layout.per_group if layout.last else layout.pixels) // width
+    vectors, some = Vectors(layout, sample, may_be_ragged=False), minimum(sample.numel(), 1)
     if layout.last:
         threads, tile = 512, (64, 64)
     else:
         threads, tile = 256, (64, 64) if layout.pixels <= 128 else (16, 256)
     sums = oarlock.empty((layout.batch, some, 2, layout.channels), "float32")
-    sizes = layout.groups, size, row, reciprocal(row), layout.per_group, layout.pixels
+    sizes = layout.groups, vectors.size, vectors.row, reciprocal(vectors.row), layout.per_group, layout.pixels
+    tiles = layout.last, vectors.width, threads, threads * 16 // vectors.width, *tile
     group_gradient[(layout.batch * layout.groups * some,)](
-        *inputs,
-        results[0],
-        sums,
-        *sizes,
-        share(layout),
-        eps,
-        layout.silu,
-        layout.last,
-        width,
-        threads * 16 // width,
-        *tile,
-        **options(threads),
+        *inputs, results[0], sums, *sizes, share(layout), eps, layout.silu, *tiles, **options(threads, 512 // threads)
     )
     if weight is not None or bias is not None:
         merge(layout, sums, weight, None, results)

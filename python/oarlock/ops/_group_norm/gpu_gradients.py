@@ -9,9 +9,9 @@ import triton.language as tl
 
 from .._overlap import await_inputs
 from .._rows import affine, load_float
-from .gpu_groups import chunk_sums
+from .gpu_groups import chunk_sums, offset_of
 from .gpu_sums import add_pairs, statistics
-from .gpu_tiles import fast_tanh
+from .gpu_tiles import fast_tanh, prefetch
 
 
 @triton.jit
@@ -132,6 +132,7 @@ def group_gradient(
     SILU: tl.constexpr,
     LAST: tl.constexpr,
     VECTOR: tl.constexpr,
+    THREADS: tl.constexpr,
     TILE: tl.constexpr,
     CHANNELS: tl.constexpr,
     PIXELS: tl.constexpr,
@@ -147,9 +148,15 @@ def group_gradient(
     grad += sample * channels * pixels
     x += sample * channels * pixels
     out += sample * channels * pixels
+    offset, rows = first if LAST else first.to(tl.int64) * pixels, (row, by_row, groups * row)
+    # A vector in each 64 bytes, so that the later passes need not wait for memory.
+    STEP: tl.constexpr = 512 // (VECTOR * x.dtype.element_ty.primitive_bitwidth)
+    for start in range(0, size, THREADS * STEP):
+        vector = start + tl.arange(0, THREADS) * STEP
+        prefetch(x + offset + offset_of(vector, rows, VECTOR, LAST), vector < size)
+        prefetch(grad + offset + offset_of(vector, rows, VECTOR, LAST), vector < size)
     await_inputs()
-    group = x + (first if LAST else first.to(tl.int64) * pixels)
-    total, squares = chunk_sums(group, size, (row, by_row, groups * row), VECTOR, LAST, TILE)
+    total, squares = chunk_sums(x + offset, size, rows, VECTOR, LAST, TILE)
     stats = statistics(share, total, squares, eps)
     plain, weighted = tl.zeros((CHANNELS, 1), tl.float32), tl.zeros((CHANNELS, 1), tl.float32)
     for start in range(0, per_group, CHANNELS):

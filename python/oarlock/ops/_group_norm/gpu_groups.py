@@ -2,6 +2,7 @@
 
 A group is `size` vectors of `VECTOR` values, in rows. With channels first a row is a channel, and rows are adjacent.
 With channels last a row is the group's part of a pixel. `rows` is their length, its `reciprocal`, and their stride.
+If `RAGGED`, a vector may span two channels, and a row's length is in values.
 """
 
 import triton
@@ -36,6 +37,39 @@ def tile_at(
     """The offsets and the mask of `TILE` vectors."""
     vector = start + tl.arange(0, TILE)[:, None]
     return offset_of(vector, rows, VECTOR, LAST) + tl.arange(0, VECTOR)[None, :], (vector < length) & (start >= 0)
+
+
+@triton.jit
+def load_parameters(
+    weight: tl.tensor,
+    bias: tl.tensor,
+    first: tl.tensor,
+    vector: tl.tensor,
+    inside: tl.tensor,
+    rows: tl.tensor,
+    VECTOR: tl.constexpr,
+    LAST: tl.constexpr,
+    RAGGED: tl.constexpr,
+) -> tl.tensor:
+    """For `unpack_parameters`, those of a column of vectors in a group whose first channel is `first`."""
+    at = vector * VECTOR if RAGGED else vector
+    row = divide(at, rows[1]) if at.dtype == tl.int32 else at // rows[0]
+    channel = first + ((at - row * rows[0]) * VECTOR + tl.arange(0, VECTOR)[None, :] if LAST else row)
+    loaded = load_parameter(weight, channel, inside, 1.0), load_parameter(bias, channel, inside, 0.0)
+    if RAGGED:
+        left = (row + 1) * rows[0] - at
+        spans = inside & (left < VECTOR)
+        loaded += load_parameter(weight, channel + 1, spans, 1.0), load_parameter(bias, channel + 1, spans, 0.0), left
+    return loaded
+
+
+@triton.jit
+def unpack_parameters(loaded: tl.tensor, weight: tl.tensor, bias: tl.tensor, VECTOR: tl.constexpr) -> tl.tensor:
+    gain, shift = unpack(loaded[0], weight), unpack(loaded[1], bias)
+    if len(loaded) > 2:
+        early = tl.arange(0, VECTOR)[None, :] < loaded[4]
+        gain, shift = tl.where(early, gain, unpack(loaded[2], weight)), tl.where(early, shift, unpack(loaded[3], bias))
+    return gain, shift
 
 
 @triton.jit
@@ -125,6 +159,7 @@ def normalise_held_groups(
     eps: tl.float32,
     SILU: tl.constexpr,
     LAST: tl.constexpr,
+    RAGGED: tl.constexpr,
     VECTOR: tl.constexpr,
     TILE: tl.constexpr,
     PARTS: tl.constexpr,
@@ -135,19 +170,15 @@ def normalise_held_groups(
     first = (
         (sample * groups).to(tl.int64) * size + group * row if LAST else tl.program_id(0).to(tl.int64) * size
     ) * VECTOR
+    first_channel = group * row * VECTOR if LAST else group * per_group
     x += first
     await_inputs()
-    tiles, gains, shifts = (), (), ()
+    tiles, parameters = (), ()
     for part in tl.static_range(PARTS):
         at, inside = tile_at(part * TILE, size, rows, VECTOR, LAST, TILE)
         vector = part * TILE + tl.arange(0, TILE)[:, None]
-        if LAST:
-            channel = (vector + (group - divide(vector, by_row)) * row) * VECTOR + tl.arange(0, VECTOR)[None, :]
-        else:
-            channel = group * per_group + divide(vector, by_row)
         tiles += (pack(tl.load(x + at, inside)),)
-        gains += (load_parameter(weight, channel, inside, 1.0),)
-        shifts += (load_parameter(bias, channel, inside, 0.0),)
+        parameters += (load_parameters(weight, bias, first_channel, vector, inside, rows, VECTOR, LAST, RAGGED),)
     centre = find_centre(x, size, rows, VECTOR, LAST)
     apart, variance = held_moments(x, tiles, centre, size, share, 1.0)
     rstd = tl.rsqrt(variance + eps)
@@ -160,7 +191,7 @@ def normalise_held_groups(
     for part in tl.static_range(PARTS):
         if part * TILE < size:
             at, inside = tile_at(part * TILE, size, rows, VECTOR, LAST, TILE)
-            gain, shift = unpack(gains[part], weight), unpack(shifts[part], bias)
+            gain, shift = unpack_parameters(parameters[part], weight, bias, VECTOR)
             tl.store(out + first + at, normalise(unpack(tiles[part], x), stats, gain, shift, out, SILU), inside)
 
 
@@ -181,6 +212,7 @@ def load_tile(
     place: tl.tensor,
     start: tl.tensor,
     rows: tl.tensor,
+    RAGGED: tl.constexpr,
     VECTOR: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tensor:
@@ -188,9 +220,8 @@ def load_tile(
     first_channel, begin, length = place
     at, inside = tile_at(start, length, rows, VECTOR, False, TILE)
     vector = begin + start + tl.arange(0, TILE)[:, None]
-    channel = first_channel + (divide(vector, rows[1]) if vector.dtype == tl.int32 else vector // rows[0])
     value = pack(tl.load(x + at, inside, eviction_policy="evict_first"))
-    return value, load_parameter(weight, channel, inside, 1.0), load_parameter(bias, channel, inside, 0.0)
+    return value, load_parameters(weight, bias, first_channel, vector, inside, rows, VECTOR, False, RAGGED)
 
 
 @triton.jit(
@@ -229,6 +260,7 @@ def normalise_group_chunks(
     share: tl.float64,
     eps: tl.float32,
     SILU: tl.constexpr,
+    RAGGED: tl.constexpr,
     VECTOR: tl.constexpr,
     THREADS: tl.constexpr,
     SUM_TILE: tl.constexpr,
@@ -248,7 +280,7 @@ def normalise_group_chunks(
     place, top = ((group - divide(group, by_groups) * groups) * per_group, begin, length), (length - 1) & -TILE
     await_inputs()
     if out is not None:
-        tile = load_tile(x + offset, weight, bias, place, tl.where(chunk >= 0, top, -TILE), rows, VECTOR, TILE)
+        tile = load_tile(x + offset, weight, bias, place, tl.where(chunk >= 0, top, -TILE), rows, RAGGED, VECTOR, TILE)
     total, squares = tl.zeros((1,), tl.float64), tl.zeros((1,), tl.float64)
     while job >= 0:
         if job < all_chunks:
@@ -269,8 +301,9 @@ def normalise_group_chunks(
             store_statistics(saved, group, stats, begin == 0)
         else:
             for start in range(top, -1, -TILE):
-                ahead = load_tile(x + offset, weight, bias, place, start - TILE, rows, VECTOR, TILE)
-                result = normalise(unpack(tile[0], x), stats, unpack(tile[1], weight), unpack(tile[2], bias), out, SILU)
+                ahead = load_tile(x + offset, weight, bias, place, start - TILE, rows, RAGGED, VECTOR, TILE)
+                gain, shift = unpack_parameters(tile[1], weight, bias, VECTOR)
+                result = normalise(unpack(tile[0], x), stats, gain, shift, out, SILU)
                 at, inside = tile_at(start, length, rows, VECTOR, False, TILE)
                 tl.store(out + offset + at, result, inside, eviction_policy="evict_first")
                 tile = ahead
