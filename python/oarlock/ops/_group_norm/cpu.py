@@ -249,6 +249,8 @@ class Chunks:
 
     def __init__(self, layout: Layout) -> None:
         channels, pixels = (512, 16) if layout.last else (1, 2048)
+        if layout.permuted and layout.channels < 64:
+            channels, pixels = 16, 512
         self.layout = layout
         self.tile: dict[str, Any] = {"LAST": layout.last, "CHANNELS": channels, "PIXELS": pixels, "num_warps": 8}
         self.count = triton.cdiv(layout.pixels, CHUNK_TILES.value * pixels)

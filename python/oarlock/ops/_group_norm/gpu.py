@@ -38,7 +38,7 @@ def options(threads: int, resident: int = 0) -> dict[str, Any]:
     return chosen
 
 
-def share(layout: Layout) -> float:
+def share(layout: Layout) -> Any:
     """One value's share in its group's mean."""
     return 1 / maximum(layout.per_group * layout.pixels, 1)
 

@@ -48,7 +48,7 @@ def load_slices(
 ) -> tl.tensor:
     """From the slice that `x` points to, with `left` pixels to the end of the chunk."""
     ROWS: tl.constexpr = x.shape[0]
-    slices = ()
+    slices = ()  # type: tl.tuple
     for part in tl.static_range(COUNT):
         inside = exists & (tl.arange(0, ROWS)[:, None] < left - part * ROWS)
         slices += (pack(tl.load(x + part * ROWS * leap, inside, eviction_policy=EVICT)),)

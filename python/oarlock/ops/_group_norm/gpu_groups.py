@@ -55,12 +55,14 @@ def load_parameters(
     at = vector * VECTOR if RAGGED else vector
     row = divide(at, rows[1]) if at.dtype == tl.int32 else at // rows[0]
     channel = first + ((at - row * rows[0]) * VECTOR + tl.arange(0, VECTOR)[None, :] if LAST else row)
-    loaded = load_parameter(weight, channel, inside, 1.0), load_parameter(bias, channel, inside, 0.0)
+    gain, shift = load_parameter(weight, channel, inside, 1.0), load_parameter(bias, channel, inside, 0.0)
     if RAGGED:
         left = (row + 1) * rows[0] - at
         spans = inside & (left < VECTOR)
-        loaded += load_parameter(weight, channel + 1, spans, 1.0), load_parameter(bias, channel + 1, spans, 0.0), left
-    return loaded
+        next_gain = load_parameter(weight, channel + 1, spans, 1.0)
+        return gain, shift, next_gain, load_parameter(bias, channel + 1, spans, 0.0), left
+    else:
+        return gain, shift
 
 
 @triton.jit
@@ -173,7 +175,7 @@ def normalise_held_groups(
     first_channel = group * row * VECTOR if LAST else group * per_group
     x += first
     await_inputs()
-    tiles, parameters = (), ()
+    tiles, parameters = (), ()  # type: tl.tuple, tl.tuple
     for part in tl.static_range(PARTS):
         at, inside = tile_at(part * TILE, size, rows, VECTOR, LAST, TILE)
         vector = part * TILE + tl.arange(0, TILE)[:, None]

@@ -1,12 +1,14 @@
 """What group norm's GPU kernels do to tiles."""
 
+from typing import Any
+
 import triton
 import triton.language as tl
 
 import oarlock
 
 
-def reciprocal(divisor: int) -> int:
+def reciprocal(divisor: int) -> Any:
     """What `divide` multiplies by."""
     return 2**62 // oarlock.maximum(divisor, 1) + 1
 
