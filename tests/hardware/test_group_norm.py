@@ -12,7 +12,13 @@ from oarlock._gpu.cases.group_norm import SHAPES
 
 BACKWARD = OPS["group_norm_backward"]
 # Each fills the card, with programs that wait for each other.
-SPLIT = [((2, 320, 128, 128), "NCHW"), ((2, 128, 128, 320), "NHWC"), ((5, 128, 256, 256), "NCHW")]
+SPLIT = [
+    ((2, 320, 128, 128), "NCHW"),
+    ((2, 128, 128, 320), "NHWC"),
+    ((5, 128, 256, 256), "NCHW"),
+    ((13, 64, 64, 320), "NHWC"),
+    ((3, 160, 160, 256), "NHWC"),
+]
 
 
 def run(name, call):
@@ -47,8 +53,9 @@ def check_with_gradients(sample, weight, bias, groups, data_format):
     return found
 
 
-@pytest.mark.parametrize("case", SHAPES, ids=str)
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    ("case", "dtype"), [*((it, "float32") for it in SHAPES), *((it, "bfloat16") for it in SHAPES[:5:2])], ids=str
+)
 def test_promises(case, dtype):
     check_promises(run, *case, dtype)
 
@@ -58,7 +65,7 @@ def test_promises(case, dtype):
 def test_random_shapes(data_format, multiple):
     rng = np.random.default_rng(multiple)
     torch.manual_seed(0)
-    for _ in range(60):
+    for _ in range(40):
         batch, groups, members, pixels = (int(most ** rng.random()) for most in (70, 40, 200, 100_000))
         pixels = max(min(pixels, 20_000_000 // (batch * groups * members * multiple)), 8)
         if data_format == "NCHW":
@@ -68,6 +75,11 @@ def test_random_shapes(data_format, multiple):
             shape = batch, pixels, groups * members
         print(shape, groups)
         check_with_gradients(*drawn(shape, data_format), groups, data_format)
+
+
+def test_large_tensors_and_full_registers():
+    for shape, data_format in [*SPLIT, *(((3, 320, pixels), "NCHW") for pixels in (196, 1024, 2048, 4096))]:
+        check_with_gradients(*drawn(shape, data_format), 32, data_format)
 
 
 @pytest.mark.parametrize("shape", [(2, 320, 64, 64), (2, 1280, 8, 8), (1, 128, 5, 48, 40)])

@@ -6,8 +6,9 @@ import oarlock
 from oarlock import maximum, minimum
 
 from .._checks import Tensor
-from .gpu import VECTOR_BYTES, Vectors, launch_chunks, options, share
+from .gpu import HELD_VECTORS, VECTOR_BYTES, Vectors, launch_chunks, options, share
 from .gpu_gradients import chunk_gradient, group_gradient, merge_sums, sum_gradient_chunks
+from .gpu_held_gradient import held_group_gradient
 from .gpu_tiles import reciprocal
 from .layout import Layout
 
@@ -24,6 +25,39 @@ def merge(layout: Layout, sums: Tensor, weight: Tensor, saved: Tensor, results: 
     merge_sums[(groups + columns,)](
         sums, weight, saved, weight_grad, bias_grad, *sizes, share(layout), 16, 64, **options(128)
     )
+
+
+def holding_threads(layout: Layout, sample: Tensor) -> int | None:
+    """The threads of a program that holds a whole group and its gradient in registers, if one can."""
+    group_bytes, thread_bytes = layout.per_group * layout.pixels * sample.element_size(), HELD_VECTORS * VECTOR_BYTES
+    if layout.last or group_bytes > 512 * thread_bytes or Vectors(layout, sample, may_be_ragged=False).width == 1:
+        return None
+    return next(threads for threads in (128, 256, 512) if group_bytes <= threads * thread_bytes)
+
+
+def held(layout: Layout, inputs: tuple[Tensor, ...], eps: float, results: tuple[Tensor, ...], threads: int) -> None:
+    _, sample, weight, bias = inputs
+    vectors, some = Vectors(layout, sample, may_be_ragged=False), minimum(sample.numel(), 1)
+    by_vector = sums = None
+    if weight is not None or bias is not None:
+        by_vector = oarlock.empty((layout.batch, layout.groups, vectors.size, 2), "float32")
+        sums = oarlock.empty((layout.batch, some, 2, layout.channels), "float32")
+    sizes = layout.groups, layout.per_group, vectors.size, vectors.row, reciprocal(vectors.row)
+    tiles = vectors.width, threads * VECTOR_BYTES // vectors.bytes, HELD_VECTORS
+    held_group_gradient[(layout.batch * layout.groups * some,)](
+        *inputs,
+        results[0],
+        by_vector,
+        sums,
+        *sizes,
+        share(layout),
+        eps,
+        layout.silu,
+        *tiles,
+        **options(threads, 512 // threads),
+    )
+    if sums is not None:
+        merge(layout, sums, weight, None, results)
 
 
 def by_groups(layout: Layout, inputs: tuple[Tensor, ...], eps: float, results: tuple[Tensor, ...]) -> None:
@@ -65,7 +99,10 @@ def by_chunks(layout: Layout, inputs: tuple[Tensor, ...], eps: float, results: t
 def backward(
     layout: Layout, grad: Tensor, sample: Tensor, weight: Tensor, bias: Tensor, eps: float, results: tuple[Tensor, ...]
 ) -> None:
+    inputs = grad, sample, weight, bias
+    if threads := holding_threads(layout, sample):
+        return held(layout, inputs, eps, results, threads)
     small = layout.per_group * layout.pixels <= SMALL_GROUP
     # Otherwise most of a group's tile would be empty, which only pays while the launches take most of the time.
     small &= (layout.per_group >= 32) & (sample.numel() <= 1 << 21) if layout.last else layout.pixels < 512
-    (by_groups if small else by_chunks)(layout, (grad, sample, weight, bias), eps, results)
+    (by_groups if small else by_chunks)(layout, inputs, eps, results)

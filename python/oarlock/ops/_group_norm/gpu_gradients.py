@@ -30,12 +30,11 @@ def tile_at(
 
 
 @triton.jit
-def load_tile(
-    grad: tl.tensor, x: tl.tensor, at: tl.tensor, inside: tl.tensor, norm: tl.tensor, SILU: tl.constexpr
+def before_activation(
+    g: tl.tensor, value: tl.tensor, inside: tl.tensor, norm: tl.tensor, x: tl.tensor, SILU: tl.constexpr
 ) -> tl.tensor:
-    """Returns n and g, which is zero outside."""
+    """Returns n, which is zero outside, and g. `x` is the pointer that `value` came from."""
     mean, rest, rstd, gain, shift = norm
-    value, g = load_float(x + at, inside), load_float(grad + at, inside)
     normal = tl.where(inside, (value - mean) * rstd - rest * rstd, 0.0)
     if SILU:
         value = normal * gain + shift
@@ -45,6 +44,14 @@ def load_tile(
             gate = 1 / (1 + tl.exp(-value))
         g *= gate * (1 + value * (1 - gate))
     return normal, g
+
+
+@triton.jit
+def load_tile(
+    grad: tl.tensor, x: tl.tensor, at: tl.tensor, inside: tl.tensor, norm: tl.tensor, SILU: tl.constexpr
+) -> tl.tensor:
+    value, g = load_float(x + at, inside), load_float(grad + at, inside)
+    return before_activation(g, value, inside, norm, x, SILU)
 
 
 @triton.jit

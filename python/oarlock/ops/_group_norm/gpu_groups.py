@@ -145,6 +145,21 @@ def held_moments(
     return total * share, squares * share - (total * share) * (total * share)
 
 
+@triton.jit
+def held_statistics(
+    x: tl.tensor, tiles: tl.tensor, centre: tl.tensor, size: tl.tensor, share: tl.tensor, eps: tl.tensor
+) -> tl.tensor:
+    """As `statistics` gives them."""
+    apart, variance = held_moments(x, tiles, centre, size, share, 1.0)
+    rstd = tl.rsqrt(variance + eps)
+    if x.dtype.element_ty != tl.float16:  # noqa: SIM102
+        if not variance < float("inf"):
+            apart, variance = held_moments(x, tiles, centre, size, share, shrinkage())
+            apart, rstd = apart * (1 / shrinkage()), tl.rsqrt(variance) * shrinkage()
+    mean = centre + apart
+    return mean, apart - (mean - centre), rstd
+
+
 @triton.jit(do_not_specialize=["groups", "by_groups", "per_group", "size", "row", "by_row"])
 def normalise_held_groups(
     x: tl.tensor,
@@ -182,14 +197,7 @@ def normalise_held_groups(
         tiles += (pack(tl.load(x + at, inside)),)
         parameters += (load_parameters(weight, bias, first_channel, vector, inside, rows, VECTOR, LAST, RAGGED),)
     centre = find_centre(x, size, rows, VECTOR, LAST)
-    apart, variance = held_moments(x, tiles, centre, size, share, 1.0)
-    rstd = tl.rsqrt(variance + eps)
-    if x.dtype.element_ty != tl.float16:  # noqa: SIM102
-        if not variance < float("inf"):
-            apart, variance = held_moments(x, tiles, centre, size, share, shrinkage())
-            apart, rstd = apart * (1 / shrinkage()), tl.rsqrt(variance) * shrinkage()
-    mean = centre + apart
-    stats = mean, apart - (mean - centre), rstd
+    stats = held_statistics(x, tiles, centre, size, share, eps)
     for part in tl.static_range(PARTS):
         if part * TILE < size:
             at, inside = tile_at(part * TILE, size, rows, VECTOR, LAST, TILE)
