@@ -114,6 +114,11 @@ def an_attribute_that_was_missing():
     ), lambda size: vars(settings).clear() or size == 2 or setting(settings)(size)
 
 
+def an_attribute_of_a_computed_name():
+    module, unit = types.ModuleType("other_settings"), "rows"
+    return lambda: getattr(module, f"size_in_{unit}"), setting(module, "size_in_rows")
+
+
 def a_class_attribute():
     settings = Settings()
     return lambda: settings.shared, setting(Settings, "shared")
@@ -398,6 +403,22 @@ def test_every_caller_sees_a_change_forward_and_backward(caller):
         x = torch.ones(4, requires_grad=True) if "torch" in caller else paddle.to_tensor(ONES, stop_gradient=False)
         (loss := model(x)).backward()
         assert (loss.item(), x.grad[0].item()) == (4 * settings.size, 2 * settings.size)
+
+
+def test_a_change_of_a_results_shape_in_paddle():
+    settings, x = Settings(), paddle.ones([4])
+    measure = measuring(lambda: settings.size)
+
+    def model(x):
+        return measure(x)
+
+    graph = paddle.jit.to_static(model, full_graph=True)
+    assert len(graph(x)) == 2
+    for settings.size in 2, 3:
+        assert len(measure(x)) == settings.size
+    for _ in range(3):
+        with pytest.raises(Exception, match=r"shape \[3\]|build the graph again"):
+            graph(x)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

@@ -2,6 +2,7 @@
 
 import contextlib
 import fractions
+import functools
 import json
 import logging
 import operator
@@ -139,6 +140,8 @@ def test_numpys_other_names_for_a_dtype():
 
 
 SINGLE, TENSOR = torch.float32, torch.Tensor
+by_class = functools.singledispatch(lambda value: False)
+by_class.register(TENSOR, lambda value: True)
 
 
 def is_among(dtype, choices):
@@ -179,6 +182,8 @@ REFUSED = [
     (keeps_the_text, 'bare name, "float32"'),
     (lambda x, y: getattr(x.dtype, "is_signed", False), "no `is_signed`"),
     (lambda x, y: isinstance(x, TENSOR), "not by class"),
+    (lambda x, y: by_class(x), "not by class"),
+    (lambda x, y: f"{x.shape}" == "torch.Size([4, 2])", "compare the shape itself"),
     (lambda x, y: type(x) is TENSOR, "not by class"),
     (lambda x, y: type(x).__module__ == "torch", "not by class"),
     (lambda x, y: torch.is_tensor(x), "not by class|framework's function"),

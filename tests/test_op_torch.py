@@ -222,6 +222,22 @@ def test_compile_makes_one_graph_for_all_sizes():
     assert counter.frame_count == 1
 
 
+@torch._inductor.config.patch(cpu_backend="triton")
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_compiled_op_reads_what_it_wrote_through_another_argument(backend):
+    @oarlock.op(mutates=["part"])
+    def write_then_read(part, whole):
+        accumulate(part, part, part)
+        return multiply_add(whole, whole)
+
+    def model(x):
+        own = x + 1
+        return write_then_read(own[:2], own), write_then_read(x[1:], x), own
+
+    compiled, x, y = torch.compile(model, fullgraph=True, backend=backend), torch.ones(4, 3), torch.ones(4, 3)
+    torch.testing.assert_close((compiled(x), x), (model(y), y))
+
+
 def test_compile_guards_a_branch_that_changes_a_shape():
     @oarlock.op
     def clipped(x):

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, overload
 
 from . import _native
-from ._frameworks import is_built_in
+from ._frameworks import is_built_in, pytorch
 from ._opaque import OpaqueToPaddle
 from ._signature import Parameter, make_binder, read_parameters
 from ._trace.watches import States
@@ -128,6 +128,10 @@ class Op(OpaqueToPaddle):
             return caller
         for package, module in _MODULES.items():
             if any(f"{ancestor.__module__}.".startswith(f"{package}.") for ancestor in kind.__mro__):
+                if package == "torch" and not pytorch():
+                    raise TypeError(
+                        f"{self.name} cannot take PyTorch's tensors while Paddle's compat mode hides PyTorch"
+                    )
                 found: Caller = importlib.import_module(module).call
                 return _callers.setdefault(kind, found)
         name = self._parameters[index].name

@@ -183,6 +183,10 @@ class Outside(Listener):
         if callee is globals or callee is vars:
             for owner in [self.frame.f_globals] if callee is globals else arguments:
                 self._note(owner if callee is globals else _fields(owner), callee is globals or self.is_known(owner))
+        elif name in ("getattr", "hasattr") and has_type(arguments[0], (ModuleType, type)):
+            # The shadow does not know which.
+            if not is_library(arguments[0].__module__ if has_type(arguments[0], type) else arguments[0].__name__):
+                self.watch_known(arguments[0], "an attribute", _members, arguments[0])
         elif name == "get" and has_type(receiver, Mapping):
             self.item(receiver, arguments[0])
         elif name in _MEASURING and (array := next(filter(_is_array, (receiver, *arguments)), None)) is not None:
@@ -372,6 +376,10 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def _contents(collection: Any) -> tuple[Any, ...]:
     return (*collection, *dict.values(collection)) if isinstance(collection, dict) else tuple(collection)
+
+
+def _members(owner: Any) -> tuple[Any, ...]:
+    return tuple(value for scope in getattr(owner, "__mro__", [owner]) for value in vars(scope).values())
 
 
 def _measures(array: Any) -> tuple[Any, ...]:

@@ -156,7 +156,8 @@ def getter_of(owner: Any, name: str) -> Any:
 @functools.lru_cache(1024)
 def _instructions(code: CodeType) -> dict[int, tuple[dis.Instruction, int]]:
     """By offset, each with the offset of the next. A prefix stands for the instruction that it extends."""
-    table, offsets = {}, []
+    table: dict[int, tuple[dis.Instruction, int]] = {}
+    offsets = []
     listed = list(dis.get_instructions(code))
     for instruction, following in itertools.zip_longest(listed, listed[1:]):
         offsets.append(instruction.offset)

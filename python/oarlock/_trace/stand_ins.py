@@ -6,6 +6,7 @@ have no one real thing to be, since a plan serves every framework, so that is an
 
 import dataclasses
 import re
+from types import FunctionType
 from typing import Any
 
 from .. import TraceError
@@ -100,6 +101,8 @@ class StandIns(Listener):
         name, operands = name_of(callee), [receiver_of(callee), *arguments]
         if callee is isinstance:
             self._check_instance(*arguments[:2])
+        elif arguments and type(callee) is FunctionType and "registry" in vars(callee):  # `singledispatch`
+            self._check_instance(arguments[0], list(vars(callee)["registry"]))
         elif callee is issubclass:
             self._check_classes(arguments)
         elif callee is type or (any(it is type for it in arguments) and not is_followed(callee)):
@@ -130,6 +133,8 @@ class StandIns(Listener):
         """For values that are compared or looked up."""
         self._fix_texts(operands)
         self._check_classes(operands)
+        if any(type(it) is str and it.startswith("torch.Size(") for it in leaves(operands)):
+            self._refuse("in an op, the text of a shape is a tuple's for every framework; compare the shape itself")
         if not self._spelt:
             return
         for position, operand in enumerate(operands):

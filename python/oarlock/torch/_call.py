@@ -64,9 +64,20 @@ def dispatch(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
     passed = [_checked(op, index, value) for index, value in enumerate(arguments)]
     results = op._infer(_shapes.hints(passed))
     count = sum(isinstance(result, tuple) for result in results)
-    returned = _library.custom_op(op, count)(*passed)
+    returned = _library.operator_for(op, count, _aliased(op, passed))(*passed)
     new = iter([returned] if count == 1 else returned or ())
     return [next(new) if isinstance(it, tuple) else None if it is None else arguments[it] for it in results]
+
+
+def _aliased(op: Op, arguments: list[Any]) -> tuple[int, ...]:
+    """A functional graph gives the op a copy of what it writes, and of no other view of that memory."""
+    # A saved program may name only the operator that `custom_op` registers.
+    if not op._mutated or torch.compiler.is_exporting():
+        return ()
+    written = [arguments[index] for index in op._mutated if arguments[index] is not None]
+    read = (index for index in op._tensors if index not in op._mutated and arguments[index] is not None)
+    is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
+    return tuple(index for index in read if any(is_alias(arguments[index], it) for it in written))
 
 
 def _checked(op: Op, index: int, value: Any) -> Any:

@@ -42,6 +42,7 @@ struct Argument {
     std::string string;
     bool written = false, is_view = false;
     phi::DataType dtype = phi::DataType::UNDEFINED;  // Of a tensor in a graph, when that was built.
+    std::vector<int64_t> shape;                      // Likewise.
 
     bool is_input() const { return letter == CONSTANT || has_gradient(); }
     bool has_gradient() const { return letter == NEEDS_GRADIENT || letter == MAY_NEED_GRADIENT; }
@@ -144,6 +145,7 @@ private:
             break;
         case '#':
             arguments.at(arguments.size() - 1).dtype = paddle_dtype(take(rest, '['));
+            arguments.back().shape = numbers(take(rest, ']'));
             break;
         case '@':
             break;

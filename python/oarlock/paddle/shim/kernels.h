@@ -18,6 +18,25 @@ inline bool is_in_half(const Context &context, const Call &call) {
            });
 }
 
+// Whether a graph gets the shapes that it declares, for inputs of the shapes that it was built with. It does not if
+// something that the op reads has changed since.
+inline bool has_declared_shapes(const Run &run, const std::vector<oarlock_result> &results) {
+    auto fits = [](const std::vector<int64_t> &declared, const int64_t *sizes, int32_t ndim) {
+        auto same = [](int64_t wanted, int64_t size) { return wanted < 0 || wanted == size; };
+        return std::equal(declared.begin(), declared.end(), sizes, sizes + ndim, same);
+    };
+    if (run.call.outputs.empty()) return true;
+    for (size_t i = 0; i < run.call.arguments.size(); i++) {
+        if (!run.call.arguments[i].is_input()) continue;
+        const DLTensor &input = *run.arguments[i].as.tensor;
+        if (!fits(run.call.arguments[i].shape, input.shape, input.ndim)) return true;
+    }
+    size_t output = 0;
+    return std::all_of(results.begin(), results.end(), [&](const oarlock_result &result) {
+        return !Run::is_new(result) || fits(run.call.outputs.at(output++).shape, result.shape, result.ndim);
+    });
+}
+
 inline void run_forward(Context &context, Run run, bool declared_in_half) {
     auto inferred = run.results();
     const auto &results = *inferred;
@@ -27,6 +46,9 @@ inline void run_forward(Context &context, Run run, bool declared_in_half) {
     if (!std::equal(results.begin(), results.end(), run.call.results.begin(), run.call.results.end(), agree))
         fail(OARLOCK_BAD_ARGUMENT,
              run.op.name + " has other results for these sizes than it had when the graph was built");
+    if (!has_declared_shapes(run, results))
+        fail(OARLOCK_BAD_ARGUMENT, "a value that " + run.op.name +
+                                       " reads has changed the shape of its result; build the graph again");
     size_t outputs = 0;
     auto next_output = [&](size_t) -> paddle::Tensor & { return *context.MutableOutputAt(outputs++); };
     run.launch(run.op.forward, run.arguments, results, next_output);
@@ -59,7 +81,13 @@ inline void forward(Context *context) {
             if (status != OARLOCK_BAD_ARGUMENT && status != OARLOCK_NOT_COVERED && status != OARLOCK_INTERNAL) throw;
         }
     }
-    run_forward(*context, Run(*context, known), in_half);
+    try {
+        run_forward(*context, Run(*context, known), in_half);
+    } catch (...) {
+        // The results may have changed with something that the op reads. Dygraph then tries again.
+        known->forget_results();
+        throw;
+    }
     known->refuses_half |= in_half;
 }
 

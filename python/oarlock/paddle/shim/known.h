@@ -45,6 +45,8 @@ public:
         return results = std::make_shared<const std::vector<oarlock_result>>(std::move(inferred));
     }
 
+    void forget_results() { results = nullptr; }
+
 private:
     std::vector<int64_t> types;
     Results results;
