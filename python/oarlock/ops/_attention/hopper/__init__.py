@@ -53,7 +53,7 @@ def _config_for(p: Problem, is_int8: bool) -> Config:
         return Config((128,), v_stages=3 if is_int8 else 2, holds_queries=False)
     if p.dim <= 192 and not is_int8:
         return Config((128, 64), keys=64, v_stages=2, holds_queries=False)
-    return Config((256,), keys=64, q_stages=1, k_stages=2, v_stages=2, holds_queries=False)
+    return Config((256,), keys=64, q_stages=1, k_stages=2, v_stages=2, holds_queries=False, overlaps=not is_int8)
 
 
 @gluon.jit

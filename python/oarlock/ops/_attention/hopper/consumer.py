@@ -17,6 +17,7 @@ from ..softmax import LOG2_E, LOWEST, gain_at, reciprocal_of, sign_and_gain
 from .groups import any_above, pass_turn, wait_for_turn
 from .ring import Buffers, Ring, drain, matrices, release, slot, wait_until_full
 from .schedule import Sizes, locate
+from .weights import by_row, mma_layout, pack, unpack, weigh, weigh_integers
 
 # Weights are rounded to f16, which ends at 65504.
 LARGEST_WEIGHT = gl.constexpr(2.0**15)
@@ -39,16 +40,6 @@ class State(NamedTuple):
     row_max: gl.tensor
     row_sums: gl.tensor
     count: gl.tensor
-
-
-@gluon.constexpr_function
-def mma_layout(columns: int, depth: int = 16) -> gl.NVMMADistributedLayout:
-    return gl.NVMMADistributedLayout([3, 0], [4, 1], [16, columns, depth])
-
-
-@gluon.jit
-def by_row(factor: gl.tensor, x: gl.tensor) -> gl.tensor:
-    return gl.convert_layout(factor, gl.SliceLayout(1, x.type.layout), assert_trivial=True)[:, None]
 
 
 @gluon.jit
@@ -82,11 +73,15 @@ def finish_values(pending: gl.tuple, v: Ring, count: gl.tensor) -> gl.tuple:
     return (done,) if len(pending) == 1 else done
 
 
+@gluon.constexpr_function
+def early_dtype(k_dtype: gl.dtype, v_dtype: gl.dtype, dim: int) -> gl.dtype | None:
+    """With int8 keys the softmax takes longest, so it rounds its weights as they come, if registers allow."""
+    return v_dtype if k_dtype == gl.int8 and dim <= 128 else None
+
+
 @gluon.jit
 def as_floats(score: gl.tensor) -> gl.tensor:
-    # Not pure, or the compiler would gather all the conversions ahead of a branch, where nothing hides them.
-    score = gl.inline_asm_elementwise("cvt.rn.f32.s32 $0, $1;", "=f,r", [score], gl.float32, is_pure=False, pack=1)
-    return gl.convert_layout(score, mma_layout(score.shape[1]), assert_trivial=True)
+    return gl.convert_layout(score.to(gl.float32), mma_layout(score.shape[1]), assert_trivial=True)
 
 
 @gluon.jit
@@ -108,13 +103,6 @@ def common_scale(buffers: Buffers, count: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def weigh(score: gl.tensor, gain: gl.tensor, row_max: gl.tensor) -> gl.tuple:
-    """The weights, and their sums in eight parts a row, which need no word between threads."""
-    weight = gl.exp2(score * gain[:, None] - row_max[:, None])
-    return weight, gl.sum(weight.reshape((64, score.shape[1] // 8, 8)), 1)
-
-
-@gluon.jit
 def weigh_with_new_max(
     score: gl.tensor, first_key: gl.tensor, row_max: gl.tensor, queries: Queries, buffers: Buffers, count: gl.tensor
 ) -> gl.tuple:
@@ -125,7 +113,12 @@ def weigh_with_new_max(
     peak = gl.max(gl.max(score.reshape((64, score.shape[1] // 16, 16)), 1), 1)
     peak = gl.convert_layout(peak, row_max.type.layout, assert_trivial=True)
     row_max = gl.maximum(row_max, peak * gain_at(peak * queries.gain, queries.gain))
-    weight, sums = weigh(score, gain_at(row_max, queries.gain), row_max)
+    weight, sums = weigh(
+        score,
+        gain_at(row_max, queries.gain),
+        row_max,
+        early_dtype(buffers.k.panels[0].dtype, buffers.v.panels[0].dtype, buffers.v.panels[0].shape[4]),
+    )
     return weight, sums, row_max
 
 
@@ -133,32 +126,20 @@ def weigh_with_new_max(
 def weigh_with_old_max(
     score: gl.tensor, common: gl.tensor, row_max: gl.tensor, queries: Queries, buffers: Buffers, count: gl.tensor
 ) -> gl.tuple:
+    DTYPE: gl.constexpr = early_dtype(
+        buffers.k.panels[0].dtype, buffers.v.panels[0].dtype, buffers.v.panels[0].shape[4]
+    )
     gain = gain_at(row_max, queries.gain)
     if score.dtype == gl.int32:
         if common > 0:
             # This rounds in another order, which large scores would show. They overflow instead, and are done again.
             small_max = gl.where(gl.abs(row_max) < 1024, row_max, float("-inf"))
-            weight, sums = weigh(as_floats(score), gain * common, small_max)
+            weight, sums = weigh_integers(score, gain * common, small_max, DTYPE)
         else:
-            weight, sums = weigh(apply_per_key(score, queries, buffers, count), gain, row_max)
+            weight, sums = weigh(apply_per_key(score, queries, buffers, count), gain, row_max, DTYPE)
     else:
-        weight, sums = weigh(apply_per_key(score, queries, buffers, count), gain, row_max)
+        weight, sums = weigh(apply_per_key(score, queries, buffers, count), gain, row_max, DTYPE)
     return weight, sums
-
-
-@gluon.jit
-def pack(weight: gl.tensor, v: Ring) -> gl.tensor:
-    """Rounds to the values' type. In pairs, since a loop would take halves apart and put them together on each turn."""
-    KIND: gl.constexpr = "f16" if v.panels[0].dtype == gl.float16 else "bf16"
-    even, odd = weight.reshape((64, weight.shape[1] // 2, 2)).split()
-    return gl.inline_asm_elementwise("cvt.rn." + KIND + "x2.f32 $0, $2, $1;", "=r,f,f", [even, odd], gl.int32, True, 1)
-
-
-@gluon.jit
-def unpack(pairs: gl.tensor, v: Ring) -> gl.tensor:
-    even, odd = gl.inline_asm_elementwise("mov.b32 {$0, $1}, $2;", "=h,=h,r", [pairs], (gl.int16, gl.int16), False, 1)
-    weight = gl.join(even, odd).reshape((64, 2 * pairs.shape[1])).to(v.panels[0].dtype, bitcast=True)
-    return gl.convert_layout(weight, gl.DotOperandLayout(0, mma_layout(v.panels[0].shape[4]), 2), assert_trivial=True)
 
 
 @gluon.jit
@@ -198,7 +179,7 @@ def attend_block(
         acc = [it * by_row(decay, it) for it in acc]
         row_max, row_sums = new_max, row_sums * by_row(decay, row_sums)
     release(buffers.k, count + 1)
-    return State(acc, pack(weight, buffers.v), row_max, row_sums + sums, count + 1)
+    return State(acc, pack(weight, buffers.v.panels[0].dtype), row_max, row_sums + sums, count + 1)
 
 
 @gluon.jit
@@ -280,7 +261,7 @@ def consume(
             )
             release(buffers.k, count)
             acc = [gl.full(it.shape, 0.0, gl.float32, mma_layout(it.shape[1])) for it in staging]
-            state = State(acc, pack(weight, buffers.v), row_max, row_sums, count)
+            state = State(acc, pack(weight, buffers.v.panels[0].dtype), row_max, row_sums, count)
             for block in range(1, blocks):
                 first_key = (blocks - 1 - block) * C.keys
                 is_edge = first_key + C.keys > seen_by_all if CAUSAL else False

@@ -31,10 +31,10 @@ def declare_vote() -> None:
 
 @gluon.jit
 def any_above(x: gl.tensor, limit: gl.tensor, GROUP: gl.constexpr) -> gl.tensor:
-    """`gl.max(x) > limit` for four floats a thread, with one barrier and no shared memory."""
+    """Whether any thread's four floats add up to NaN or more than `limit`. It takes no shared memory."""
     gl.static_assert(x.numel == 4 * 128)
     gl.inline_asm_elementwise(
-        "max.f32 $0, $4, $5; max.f32 $1, $6, $7; max.f32 $0, $0, $1; setp.gt.f32 thread_vote, $0, $8;",
+        "add.f32 $0, $4, $5; add.f32 $1, $6, $7; add.f32 $0, $0, $1; setp.gtu.f32 thread_vote, $0, $8;",
         "=&f,=&f,=f,=f,f,f,f,f,f,f,f,f",
         [x, gl.full(x.shape, limit, gl.float32, x.type.layout)],
         gl.float32,
