@@ -157,7 +157,7 @@ def extremes(x, out, SIZE: tl.constexpr):
 
 @triton.jit
 def larger(a, b):
-    return tl.maximum(a, b)
+    return tl.maximum(a, b).to(a.dtype)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16], ids=str)
