@@ -122,7 +122,7 @@ VIEWS = {
 
 @pytest.mark.parametrize("queries", QUERIES)
 def test_views_and_layouts(queries):
-    q, k, v = inputs(queries, 1100, 72)
+    q, k, v = inputs(queries, 1100, 72, heads=12)
     for view in VIEWS.values():
         check(view(q), view(k), view(v))
         check(q, k, view(v))

@@ -30,9 +30,9 @@ def _attend_on_gpu(p: Problem, out: Tensor, lse: Tensor = None, int8_keys: Int8K
     # launches are planned and one is left empty, so that a variant serves every length.
     fills_no_tile = (p.queries <= 64) & (p.sharing > 1)
     fills_no_card = 3 * p.batch * p.heads * triton.cdiv(p.queries, 128) <= oarlock.device().processors
-    is_short = (fills_no_tile | fills_no_card) & (p.keys >= 1024)
-    gpu.attend(p, gpu.tile_for(p), out, lse, int8_keys, runs=is_short)
-    hopper.attend(p, out, lse, int8_keys, runs=1 - is_short)
+    is_portable = ((fills_no_tile | fills_no_card) & (p.keys >= 1024)) | p.is_expanded()
+    gpu.attend(p, gpu.tile_for(p), out, lse, int8_keys, runs=is_portable)
+    hopper.attend(p, out, lse, int8_keys, runs=1 - is_portable)
 
 
 @oarlock.op(strided=["q", "k", "v", "attn_mask"])

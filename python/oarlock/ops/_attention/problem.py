@@ -1,5 +1,7 @@
 """The checked arguments of an attention call."""
 
+from typing import Any
+
 import oarlock
 
 from .._checks import Tensor, require_axes, require_choice, require_dtype, require_float, require_shape, show
@@ -52,6 +54,14 @@ class Problem:
 
     def padded_dim(self) -> int:
         return next(size for size in (64, 128, 256, LARGEST_DIM) if self.dim <= size)
+
+    def is_expanded(self) -> Any:
+        """Whether `q`, `k` or `v` has a stride of 0, which TMA does not promise to take. It adds no guard."""
+        expanded: Any = False
+        for x in self.q, self.k, self.v:
+            for size, stride in zip(x.shape, x.stride(), strict=True):
+                expanded |= (size > 1) & (stride == 0)
+        return expanded
 
     def key_block(self) -> int:
         """How many int8 keys may share a scale."""

@@ -136,7 +136,7 @@ def warp_specialized_attention(
         )
 
 
-class _Descriptor(TensorDescriptor):  # type: ignore[misc]
+class _Descriptor(TensorDescriptor):
     def __post_init__(self) -> None:
         """`vector_width` has checked the alignment, and each check here would be one more guard."""
 

@@ -59,7 +59,8 @@ def start_scores(query: gl.tuple, k: Ring, count: gl.tensor) -> gl.base_value:
 @gluon.jit
 def start_values(weight: gl.tensor, acc: gl.tuple, v: Ring, count: gl.tensor) -> gl.tuple:
     wait_until_full(v, count)
-    values, pending = matrices(v, count), ()
+    values = matrices(v, count)
+    pending: gl.tuple = ()
     for panel in gl.static_range(len(acc)):
         operand = gl.convert_layout(weight, gl.DotOperandLayout(0, acc[panel].type.layout, 2), assert_trivial=True)
         pending += (warpgroup_mma(operand, values[panel], acc[panel], is_async=True),)
@@ -192,7 +193,7 @@ def take_queries(
         wide = staging[0].load(gl.DotOperandLayout(0, mma_layout(C.keys, 32), 4)).to(gl.float32)
         peak = row_peaks(wide)
         # The low byte of an f32 this large is the number that was added to it, rounded.
-        panels = ((wide * (sign * 127 / peak)[:, None] + 12582912.0).to(gl.int32, bitcast=True).to(gl.int8),)
+        panels = [(wide * (sign * 127 / peak)[:, None] + 12582912.0).to(gl.int32, bitcast=True).to(gl.int8)]
         gain = gl.convert_layout(peak / 127, gain.type.layout) * magnitude
     else:
         if buffers.per_key is None:

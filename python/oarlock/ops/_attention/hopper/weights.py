@@ -47,7 +47,8 @@ def weigh(score: gl.tensor, gain: gl.tensor, row_max: gl.tensor, DTYPE: gl.const
 @gluon.constexpr_function
 def _paced_ptx(count: int) -> str:
     """Operands come in runs of `count`: weights, scores, gains and maxima. Two of one row follow two of the other."""
-    lines, starts = [], []
+    lines = []
+    starts: list[int] = []
     for first in range(0, count, 8):
         for start in first, first + 2:
             row = start % 4
