@@ -6,9 +6,8 @@ import re
 
 import ml_dtypes
 import numpy as np
-from oarlock import _targets, ops
-from oarlock._export.variants import Collector
-from oarlock._gpu.cases import calls
+from oarlock import ops
+from selftest_traces import traced
 from triton.runtime.jit import JITFunction
 
 
@@ -28,11 +27,7 @@ def kernels():
 def test_they_reach_every_kernel():
     reached = set()
     for target in "cpu:avx2", "cuda:80", "cuda:90", "hip:gfx942":
-        for op, arguments in calls(np.float32) + calls(ml_dtypes.bfloat16):
-            collector = Collector(op, _targets.typical_device(target), {}, 1)
-            specs = collector.specs(arguments)
-            trace = collector.function.trace(specs, collector.function.variables(specs))
-            assert trace.error is None
+        for *_, trace in (*traced(target, np.float32), *traced(target, ml_dtypes.bfloat16)):
             reached |= {(it.function.__module__, it.function.__name__) for it in trace.kernels.values()}
     # Those for the CPU alone are what the others are compared with.
     assert {it for it in kernels() - reached if "cpu" not in it[0]} == set()

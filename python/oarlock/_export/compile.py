@@ -31,7 +31,7 @@ class Compiler:
     def add(self, variant: Variant) -> None:
         for config in _configs(variant):
             self.kernels.setdefault(config.kernel.id, config.kernel)
-            wanted = {GENERAL, *(it for example in variant.examples for it in _specialisations(config, example))}
+            wanted = {GENERAL, *(it for example in variant.examples for it in specialisations(config, example))}
             self._wanted.update(_job(config.kernel.id, target, it) for target in variant.targets for it in wanted)
 
     def run(self) -> None:
@@ -140,7 +140,7 @@ def _launches(variant: Variant) -> list[Launch]:
     return [step for step in variant.trace.steps if isinstance(step, Launch)]
 
 
-def _specialisations(config: Config, example: dict[Expr, Any]) -> Iterator[Assumptions]:
+def specialisations(config: Config, example: dict[Expr, Any]) -> Iterator[Assumptions]:
     """For all that the example has, and for its strides alone, which other calls are likelier to share."""
     ones = aligned = strides = leading = 0
     leading_sizes = {it for it in example if it.op == "size" and make("size", it.args[0], it.args[1] + 1) in example}
