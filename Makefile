@@ -86,7 +86,7 @@ test-gpu: gpu-install
 	$(GPU_PYTHON) -m oarlock selftest
 
 bench-gpu: gpu-install
-	$(GPU_PYTHON) bench/gpu.py --json build/gpu.json
+	$(GPU_PYTHON) bench/gpu_run.py --json build/gpu.json
 	$(GPU_PYTHON) bench/gpu_report.py build/gpu.json
 	$(GPU_PYTHON) bench/gpu_calls.py
 

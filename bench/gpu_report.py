@@ -1,4 +1,4 @@
-"""Write the GPU table and chart of docs/ops.md from the JSON of gpu.py. This needs no GPU."""
+"""Write the GPU table and chart of docs/ops.md from the JSON of gpu_run.py. This needs no GPU."""
 
 import argparse
 import json
@@ -6,7 +6,7 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from pages import DOCS, chart, table, write_section
+from sections import DOCS, chart, table, write_section
 
 RATIO_CAP = 2.0
 

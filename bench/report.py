@@ -15,7 +15,7 @@ import oarlock
 import torch
 import triton
 from case import Case
-from pages import DOCS, chart, table, write_section
+from sections import DOCS, chart, table, write_section
 
 PAGE = DOCS / "performance.md"
 RUNS = 3
