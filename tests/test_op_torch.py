@@ -305,3 +305,21 @@ def test_two_ranks_train_with_one_cold_cache(tmp_path, cache_dir):
         == 2
     )
     assert len(list(cache_dir.glob("oarlock-tuning/count_up-*"))) == 1
+
+
+def test_a_warm_call_binds_its_arguments_as_python_does():
+    @oarlock.op
+    def sized(x, rows: int = 2, *, columns: int):
+        return oarlock.zeros((rows, columns), x.dtype)
+
+    x = torch.ones(1)
+    for _ in range(2):
+        assert [sized(x, columns=3).shape, sized(x, columns=1, rows=4).shape] == [(2, 3), (4, 1)]
+    for given, keywords, message in [
+        ((x, 1, 2), {}, "positional arguments but 3 were given"),
+        ((x, 1), {"rows": 1, "columns": 1}, "multiple values for argument 'rows'"),
+        ((x,), {"colums": 1}, "unexpected keyword argument 'colums'"),
+        ((x,), {}, "missing 1 required keyword-only argument"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            sized(*given, **keywords)

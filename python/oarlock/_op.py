@@ -16,7 +16,7 @@ from typing import Any, overload
 from . import _native
 from ._frameworks import is_built_in, pytorch
 from ._opaque import OpaqueToPaddle
-from ._signature import Parameter, make_binder, read_parameters
+from ._signature import REQUIRED, Parameter, make_binder, read_parameters
 from ._trace.watches import States
 
 Caller = Callable[["Op", tuple[Any, ...]], list[Any]]
@@ -30,6 +30,8 @@ _MODULES = {
     "paddle": "oarlock.paddle._call",
 }
 _callers: dict[type, Caller] = {}
+# By the class of a call's first argument, native code that does all the rest of `Op.__call__`.
+shortcuts: dict[type, Callable[["Op", tuple[Any, ...], dict[str, Any]], Any]] = {}
 
 # Graphs that PyTorch captures cannot hold an op, and would make a number symbolic.
 by_id: weakref.WeakValueDictionary[str, "Op"] = weakref.WeakValueDictionary()
@@ -43,6 +45,9 @@ class Op(OpaqueToPaddle):
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise ValueError(f"an op's name must be an ASCII identifier, not {name!r}; give one with name=")
         self._bind = make_binder(name, parameters)
+        defaults = {it.name: it.default for it in parameters if it.default is not REQUIRED}
+        positional = sum(not it.keyword_only for it in parameters)
+        self._binder = _native.Binder([it.name for it in parameters], positional, defaults)
         for field in ("__module__", "__doc__"):
             setattr(self, field, getattr(function, field, None))
         self.__module__ = self.__module__ or "oarlock"  # Paddle's SOT fails on None.
@@ -64,13 +69,17 @@ class Op(OpaqueToPaddle):
         self._name_in_graphs = _native.Probe(functools.partial(_name_in_graphs, self._id))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        arguments = self._bind(*args, **kwargs)
         # PyTorch's tracer reads this code, and answers the last question itself. "torch" may be Paddle's proxy.
         if (dynamo := sys.modules.get("torch._dynamo")) is not None and dynamo.torch.compiler.is_dynamo_compiling():
             from .torch._capture import call_in_graph
 
+            arguments = self._bind(*args, **kwargs)
             results = call_in_graph(self._id if self._states is None else self._name_in_graphs.value, *arguments)
         else:
+            shortcut = shortcuts.get(type(args[0])) if args and self._tensors[0] == 0 else None
+            if shortcut and (result := shortcut(self, args, kwargs)) is not NotImplemented:
+                return result
+            arguments = self._bind(*args, **kwargs)
             results = (_callers.get(type(arguments[self._tensors[0]])) or self._find_caller(arguments))(self, arguments)
         return results[0] if len(results) == 1 else tuple(results) or None
 

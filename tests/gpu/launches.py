@@ -487,6 +487,8 @@ def test_selftest_tells_a_right_device_from_a_wrong_one(drivers, monkeypatch, ca
     from oarlock._gpu import selftest
 
     every = selftest.calls
+    # A stand-in holds its lock while it waits for Python, so it can take one thread only.
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
     monkeypatch.setattr(selftest, "calls", lambda dtype: [it for it in every(dtype) if it[0].name == "rms_norm"])
     monkeypatch.setattr(selftest, "_native", types.SimpleNamespace(gpus=lambda backend: _native.gpus(backend)[:1]))
     assert selftest.selftest() == 0

@@ -1,6 +1,7 @@
 //! `oarlock._native`: glue between Python objects and the compiler and runtime. `_native.pyi` has its types.
 
 mod array;
+mod binder;
 mod builtin;
 mod dlpack;
 mod errors;
@@ -41,7 +42,7 @@ mod _native {
     use crate::recording::{PyTrace, close_spool, create_spool, refresh_listeners};
     #[pymodule_export]
     use crate::{
-        kernel::Kernel, launcher::Launcher, op::Bundle, op::Op, paddle::PaddleCaller, source::Probe,
+        binder::Binder, kernel::Kernel, launcher::Launcher, op::Bundle, op::Op, paddle::PaddleCaller, source::Probe,
         torch_caller::TorchCaller,
     };
 

@@ -2,8 +2,9 @@
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyDict, PyList, PyTuple};
 
+use crate::binder::Binder;
 use crate::builtin::Builtin;
 use crate::errors::guard;
 use crate::op::Op;
@@ -34,23 +35,47 @@ impl TorchCaller {
     }
 
     fn call<'py>(&self, op: &Bound<'py, PyAny>, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
+        guard(|| Ok(self.results(op, arguments)?.into_any()))
+    }
+
+    /// Takes the arguments as the user gave them, and returns what the op does. `NotImplemented` if they do not bind.
+    fn call_as_given<'py>(
+        &self,
+        op: &Bound<'py, PyAny>,
+        given: &Bound<'py, PyTuple>,
+        keywords: &Bound<'py, PyDict>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         guard(|| {
             let py = op.py();
-            let native = op.getattr(intern!(py, "_native"))?.cast_into_exact::<Op>()?;
-            let mut values = Values::new(arguments.len(), Some(Kind::Torch));
-            if self.is_unobserved(py)?
-                && self.is_plain(native.get(), arguments)?
-                // Only the dispatcher can take a tensor that has no data, and it names any other fault too.
-                && native.get().read(arguments, false, &mut values).is_ok()
-            {
-                return Ok(native.get().run_torch(arguments, &values)?.into_any());
+            let binder = op.getattr(intern!(py, "_binder"))?.cast_into_exact::<Binder>()?;
+            let Some(arguments) = binder.get().bind(given, keywords) else {
+                return Ok(py.NotImplemented().into_bound(py));
+            };
+            let results = self.results(op, &arguments)?;
+            match results.len() {
+                0 => Ok(py.None().into_bound(py)),
+                1 => results.get_item(0),
+                _ => Ok(results.to_tuple().into_any()),
             }
-            self.call_slowly.bind(py).call1((op, arguments))
         })
     }
 }
 
 impl TorchCaller {
+    fn results<'py>(&self, op: &Bound<'py, PyAny>, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyList>> {
+        let py = op.py();
+        let native = op.getattr(intern!(py, "_native"))?.cast_into_exact::<Op>()?;
+        let mut values = Values::new(arguments.len(), Some(Kind::Torch));
+        if self.is_unobserved(py)?
+            && self.is_plain(native.get(), arguments)?
+            // Only the dispatcher can take a tensor that has no data, and it names any other fault too.
+            && native.get().read(arguments, false, &mut values).is_ok()
+        {
+            return native.get().run_torch(arguments, &values);
+        }
+        Ok(self.call_slowly.bind(py).call1((op, arguments))?.cast_into()?)
+    }
+
     fn is_unobserved(&self, py: Python) -> PyResult<bool> {
         for observer in &self.observers {
             if observer.call(py)?.is_truthy()? {

@@ -7,7 +7,7 @@ from torch.autograd import forward_ad
 from torch.utils._device import DeviceContext
 
 from .. import _native
-from .._op import Op
+from .._op import Op, shortcuts
 from . import _gradients, _library, _shapes
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -43,9 +43,11 @@ def _call_slowly(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
     return op._native.call_torch(arguments)
 
 
-call = _native.TorchCaller(
+_caller = _native.TorchCaller(
     [torch._C._is_torch_function_mode_enabled, *_OBSERVERS], forward_ad, torch.is_grad_enabled, _call_slowly
-).call
+)
+call = _caller.call
+shortcuts.update(dict.fromkeys(_PLAIN, _caller.call_as_given))
 
 
 def _call_in_mode(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
