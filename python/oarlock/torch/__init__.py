@@ -1,5 +1,6 @@
-"""Ops as PyTorch operators. Calling an op on PyTorch tensors needs nothing from here."""
+"""Ops as PyTorch operators, and in whole models. Calling an op on PyTorch tensors needs nothing from here."""
 
 from ._library import custom_op
+from ._optimize import optimize
 
-__all__ = ["custom_op"]
+__all__ = ["custom_op", "optimize"]

@@ -10,7 +10,7 @@ from .. import _native
 from .._op import Op, shortcuts
 from . import _gradients, _library, _shapes
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+PLAIN = (torch.Tensor, torch.nn.Parameter)
 # `Function.apply` itself only adds what functorch needs, and takes as long as a call.
 _record: Any = super(torch.autograd.Function, _gradients.Recorded).apply
 _OBSERVERS: list[Any] = [
@@ -20,19 +20,24 @@ _OBSERVERS: list[Any] = [
 ]
 
 
+def is_observed() -> bool:
+    """Whether a dispatch mode, a tracer or a transform is following PyTorch's operators."""
+    for is_active in _OBSERVERS:
+        if is_active():
+            return True
+    return forward_ad._current_level >= 0
+
+
 def _call_slowly(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
     if torch._C._is_torch_function_mode_enabled():
         return _call_in_mode(op, arguments)
     is_trained = False
     for index in op._tensors:
         if (it := arguments[index]) is not None:
-            if type(it) not in _PLAIN or it.is_meta or it.is_neg():
+            if type(it) not in PLAIN or it.is_meta or it.is_neg():
                 return dispatch(op, arguments)
             is_trained |= it.requires_grad
-    for is_observed in _OBSERVERS:
-        if is_observed():
-            return dispatch(op, arguments)
-    if forward_ad._current_level >= 0:
+    if is_observed():
         return dispatch(op, arguments)
     if is_trained and torch.is_grad_enabled():
         return dispatch(op, arguments) if op._mutated else list(_record(*arguments, op))
@@ -47,7 +52,7 @@ _caller = _native.TorchCaller(
     [torch._C._is_torch_function_mode_enabled, *_OBSERVERS], forward_ad, torch.is_grad_enabled, _call_slowly
 )
 call = _caller.call
-shortcuts.update(dict.fromkeys(_PLAIN, _caller.call_as_given))
+shortcuts.update(dict.fromkeys(PLAIN, _caller.call_as_given))
 
 
 def _call_in_mode(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
@@ -56,7 +61,7 @@ def _call_in_mode(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
         if type(torch._C._get_function_stack_at(depth)) is not DeviceContext:
             return dispatch(op, arguments)
     for index in op._tensors:
-        if (it := arguments[index]) is not None and type(it) not in _PLAIN:
+        if (it := arguments[index]) is not None and type(it) not in PLAIN:
             return dispatch(op, arguments)
     with torch._C.DisableTorchFunction():
         return call(op, arguments)
