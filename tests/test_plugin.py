@@ -100,3 +100,23 @@ def test_kernels_are_named_for_perf(script, variable):
     start, size, name = path.read_text().split()
     path.unlink()
     assert int(start, 16) > 0 and int(size, 16) > 0 and name == "add"
+
+
+def test_libdevice_is_found_under_the_targets_name():
+    from triton.language.extra.cpu.libdevice import tanh
+
+    @triton.jit
+    def kernel(x):
+        tl.store(x, tl.extra.cpu.libdevice.asin(tanh(tl.load(x))))
+
+    kernel[(1,)](x := np.array([0.5], np.float32))
+    assert x[0] == pytest.approx(np.arcsin(np.tanh(0.5)))
+
+
+def test_tritons_own_tool_for_c_points_to_bundles(tmp_path):
+    from oarlock import CompileError
+    from triton.tools.compile import CompileArgs, compile_kernel
+
+    source, signature = str(Path(__file__).with_name("kernels.py")), "*fp32, *fp32, *fp32, i32, 16"
+    with pytest.raises(CompileError, match=r"oarlock\.export"):
+        compile_kernel(CompileArgs(source, "add", signature, "1,1,1", out_path=tmp_path / "add"))

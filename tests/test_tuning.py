@@ -1,6 +1,7 @@
 """`triton.autotune` on the CPU."""
 
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -32,6 +33,34 @@ def test_configs_that_run_the_same_code_are_measured_once():
     kernel, left = tuned_add(2, 1)
     launch(kernel)
     assert not left and kernel.best_config.kwargs == {"BLOCK": 64}
+
+
+def test_configs_that_differ_only_for_a_gpu_are_compiled_once_and_on_other_threads(monkeypatch, two_threads):
+    threads = []
+    monkeypatch.setattr(triton.knobs.compilation, "listener", lambda **_: threads.append(threading.current_thread()))
+    launch(triton.autotune(CONFIGS, key=[])(triton.jit(add.fn)))
+    assert len(threads) == 2 and threading.current_thread() not in threads
+
+
+def test_a_heuristic_that_reads_a_gpus_option_tells_configs_apart():
+    left, configs = [3, 1, 2], [triton.Config({}, num_warps=warps) for warps in (2, 4, 8)]
+    kernel = triton.heuristics({"BLOCK": lambda arguments: arguments["num_warps"] * 8})(add)
+    kernel = triton.autotune(configs, key=[], do_bench=lambda call, quantiles: left.pop(0))(kernel)
+    launch(kernel)
+    assert not left and kernel.best_config.num_warps == 4
+
+
+def test_with_tuning_off_the_first_config_that_compiles_is_taken(monkeypatch):
+    monkeypatch.setenv("OARLOCK_TUNE", "0")
+
+    @triton.autotune([triton.Config({"N": n}) for n in (1, 2, 3)], key=[], do_bench=lambda *_, **__: pytest.fail())
+    @triton.jit
+    def kernel(out, N: tl.constexpr):
+        tl.static_assert(N > 1)
+        tl.atomic_add(out, N)
+
+    kernel[(1,)](out := np.zeros(1, np.int32))
+    assert out[0] == 2
 
 
 def test_one_binary_on_two_grids_is_measured_twice():
@@ -127,4 +156,4 @@ def test_progress_shows_only_on_a_terminal_and_when_slow(capsys, monkeypatch, te
     monkeypatch.setattr("oarlock._backend.tuning._QUIET_SECONDS", quiet_seconds)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     launch(tuned_add(2, 1)[0])
-    assert ("Tuning add: config 6 of 6" in capsys.readouterr().err) == (terminal and not quiet_seconds)
+    assert ("Tuning add: config 2 of 2" in capsys.readouterr().err) == (terminal and not quiet_seconds)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BundleError",
     "CompileError",
+    "EmulationError",
     "KernelError",
     "TraceError",
     "device",
@@ -63,6 +64,10 @@ class TraceError(RuntimeError):
 
 class CompileError(RuntimeError):
     """A kernel uses something that cannot be compiled for the CPU."""
+
+
+class EmulationError(RuntimeError):
+    """A program under `oarlock run` uses something that needs a real GPU."""
 
 
 class KernelError(RuntimeError):

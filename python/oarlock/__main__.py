@@ -7,6 +7,7 @@ from pathlib import Path
 from . import _commands
 from ._gpu import commands as _gpu_commands
 from ._profile import commands as _profile_commands
+from ._run import commands as _run_commands
 
 
 def _main() -> None:
@@ -17,6 +18,7 @@ def _main() -> None:
     command.add_argument("--dump", type=Path, metavar="FOLDER", help="write each IR and the assembly there")
     command.add_argument("script", type=Path)
     command.add_argument("arguments", nargs=argparse.REMAINDER, help="passed to the script")
+    _run_commands.add(commands)
     _commands.add(commands)
     _profile_commands.add(commands)
     _gpu_commands.add(commands)

@@ -1,10 +1,12 @@
 """The backend class that Triton compiles through."""
 
+import sys
 from types import ModuleType
 from typing import Any
 
 from triton.backends.compiler import BaseBackend, GPUTarget
 
+from .. import CompileError
 from . import hooks
 
 # The `arch` of a target whose binary is the text that our compiler reads. Ops compile that for several levels.
@@ -34,6 +36,12 @@ class CpuBackend(BaseBackend):
     def parse_options(self, options: dict[str, Any]) -> object:
         from .options import parse
 
+        # That tool has C templates for GPUs only, and no hook for a backend to decline.
+        if sys._getframe(1).f_code.co_filename.endswith("triton/tools/compile.py"):
+            raise CompileError(
+                "triton.tools.compile writes C for GPUs only. For a CPU, make an op of the kernel with @oarlock.op, "
+                "save it with oarlock.export, and call it through oarlock.h"
+            )
         return parse(options, self._level)
 
     def add_stages(self, stages: dict[str, Any], options: Any, language: Any) -> None:

@@ -3,7 +3,8 @@
 import contextlib
 import contextvars
 import functools
-import importlib
+import importlib.machinery
+import importlib.util
 import os
 import subprocess
 import sys
@@ -111,7 +112,20 @@ def _parse_one_at_a_time() -> None:
     os.register_at_fork(after_in_child=renew_lock)
 
 
+def _add_language_extras() -> None:
+    """Libraries look for `libdevice` under their target's name. The generic one serves an op's other targets too."""
+    from triton.language import extra
+    from triton.language.extra import libdevice
+
+    if not hasattr(extra, "cpu"):
+        name = f"{extra.__name__}.cpu"
+        extra.cpu = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None, is_package=True))
+        vars(extra.cpu)["libdevice"] = libdevice
+        sys.modules.update({name: extra.cpu, f"{name}.libdevice": libdevice})
+
+
 def _extend_runtime() -> None:
+    _add_language_extras()
     _extend_autotuner()
     _parse_one_at_a_time()
 

@@ -9,10 +9,12 @@ import sys
 import threading
 import time
 from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from triton import knobs
 from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime import Heuristics
 from triton.runtime.cache import triton_key
 from triton.runtime.jit import JITFunction, TensorWrapper
 
@@ -24,6 +26,7 @@ from .version import build_id
 
 _QUIET_SECONDS = 2.0
 _UNUSABLE = [math.inf] * 3
+_GPU_OPTIONS = {"num_warps", "num_stages", "num_ctas", "maxnreg", "waves_per_eu", "matrix_instr_nonkdim", "kpack"}
 
 # Two searches at once would spoil each other's timings, and the stock tuner keeps a call's state on itself.
 _lock = threading.RLock()
@@ -61,6 +64,12 @@ def _by_value(value: Any) -> object:
     return value.item() if is_instance(value, "paddle", "Tensor") and list(value.shape) in ([], [1]) else value
 
 
+def _may_measure() -> bool:
+    if (setting := os.environ.get("OARLOCK_TUNE", "").strip()) not in ("", "0", "1"):
+        raise ValueError(f"OARLOCK_TUNE must be 0 or 1, not {setting!r}")
+    return setting != "0"
+
+
 class _Search:
     """Finds the best config for one key."""
 
@@ -94,6 +103,8 @@ class _Search:
         stored = entry.read() if entry else None
         if stored:
             timings = json.loads(stored)
+        elif not _may_measure():
+            return self._first_usable(configs)
         else:
             with _native.Span("tune", self.kernel.__name__):
                 timings = self._measure(configs)
@@ -133,9 +144,59 @@ class _Search:
         code = (build_id(), triton_key(), self.kernel.cache_key, [str(config) for config in configs])
         return cache.Entry("tuning.bin", code, machine, _native.num_threads(), self.key, problem)
 
+    def _first_usable(self, configs: list[Any]) -> Any:
+        best = configs[0]
+        for config in configs:
+            with contextlib.suppress(CompileError, CompileTimeAssertionFailure):
+                self._identify(config)
+                best = config
+                break
+        self.tuner.pre_hook(self.named | best.all_kwargs(), reset_only=True)
+        return best
+
     def _measure(self, configs: list[Any]) -> list[Any]:
+        """Of configs that differ only in what a GPU would heed, the first is compiled and stands for the rest."""
+        firsts: dict[object, Any] = {}
+        chosen = [firsts.setdefault(self._cpu_part(config), config) for config in configs]
+        distinct = list(firsts.values())
+        self._compile_ahead(distinct)
+        timings = dict(zip(map(id, distinct), self._time(distinct), strict=True))
+        return [timings[id(config)] for config in chosen]
+
+    def _cpu_part(self, config: Any) -> object:
+        """What the kernel is passed for this config. A heuristic may compute it from a GPU's options."""
+        if config.pre_hook:
+            config.pre_hook(self.named | config.all_kwargs())
+        options, inner = config.all_kwargs(), self.tuner.fn
+        while isinstance(inner, Heuristics):
+            for name, heuristic in inner.values.items():
+                options[name] = heuristic(self.named | options)
+            inner = inner.fn
+        # A pre-hook may do so too, and another kind of decorator is not known.
+        is_opaque = config.pre_hook or inner is not self.kernel
+        ignored = () if is_opaque else _GPU_OPTIONS - set(self.kernel.arg_names)
+        kept = [(name, value) for name, value in sorted(options.items()) if name not in ignored]
+        return config.pre_hook, *[(name, _identity(value)) for name, value in kept]
+
+    def _compile_ahead(self, configs: list[Any]) -> None:
+        """On all threads, and before any timing. A config that fails here does so again when it is tried."""
+        # A pre-hook sets up arguments that all configs share.
+        configs = [config for config in configs if not config.pre_hook]
+        if (threads := min(_native.num_threads(), len(configs))) < 2:
+            return
+        pool = ThreadPoolExecutor(threads)
+        try:
+            options = [self.kwargs | config.all_kwargs() | {"warmup": True} for config in configs]
+            compiles = [pool.submit(self.tuner.fn.run, *self.args, **it) for it in options]
+            with contextlib.closing(_show_progress(f"Compiling {self.kernel.__name__}", compiles)) as steps:
+                for step in steps:
+                    step.exception()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _time(self, configs: list[Any]) -> list[Any]:
         timings, measured = [], {}
-        with contextlib.closing(_show_progress(self.kernel.__name__, configs)) as steps:
+        with contextlib.closing(_show_progress(f"Tuning {self.kernel.__name__}", configs)) as steps:
             for config in steps:
                 try:
                     work = self._identify(config)
@@ -168,13 +229,17 @@ class _Search:
         return compiled.function, tuple(map(_by_value, sizes)), repr(passed)
 
 
-def _show_progress(name: str, configs: list[Any]) -> Generator[Any, None, None]:
+def _identity(value: object) -> object:
+    return repr(value) if isinstance(value, int | float | str | tuple | list) else id(value)
+
+
+def _show_progress(title: str, configs: list[Any]) -> Generator[Any, None, None]:
     """Yields the configs, and keeps a line on the terminal once the search has become slow."""
     start, shown = time.perf_counter(), False
     try:
         for index, config in enumerate(configs):
             if time.perf_counter() - start > _QUIET_SECONDS and sys.stderr and sys.stderr.isatty():
-                print(f"\rTuning {name}: config {index + 1} of {len(configs)}", end="", file=sys.stderr, flush=True)
+                print(f"\r{title}: config {index + 1} of {len(configs)}", end="", file=sys.stderr, flush=True)
                 shown = True
             yield config
     finally:

@@ -6,6 +6,7 @@ Oarlock. So it imports only the standard library.
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 from collections.abc import Callable
@@ -44,19 +45,18 @@ _SUPPLIERS = {"paddle.base.core": _supply_paddle, "paddle.fluid.core": _supply_p
 
 
 class _Finder:
-    """Lets the other finders find a framework's module, and has it supplied as soon as it has run."""
+    """Lets the other finders find a framework's module, and passes it to an action as soon as it has run."""
 
-    def __init__(self, get_ranges: Callable[[], Any]) -> None:
-        self.get_ranges = get_ranges
-        self.is_oarlock_finder = True
+    def __init__(self, actions: dict[str, Callable[[ModuleType], None]]) -> None:
+        self.oarlock_actions = actions
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in _SUPPLIERS:
+        if name not in self.oarlock_actions:
             return None
         others = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
         spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         if spec and spec.loader:
-            spec.loader = _Loader(spec.loader, lambda module: _SUPPLIERS[name](module, self.get_ranges(), False))
+            spec.loader = _Loader(spec.loader, self.oarlock_actions[name])
         return spec  # type: ignore[no-any-return]
 
 
@@ -73,6 +73,14 @@ class _Loader:
         self.then(module)
 
 
+def after_import(actions: dict[str, Callable[[ModuleType], None]]) -> None:
+    """Each module of these names that is imported from now on is passed to its action, unless it has one already."""
+    # The class differs between the two ways of running this file.
+    taken = {name for finder in sys.meta_path for name in getattr(finder, "oarlock_actions", ())}
+    if actions := {name: action for name, action in actions.items() if name not in taken}:
+        sys.meta_path.insert(0, _Finder(actions))
+
+
 def supply(get_ranges: Callable[[], Any], replace_imported: bool = False) -> None:
     """`get_ranges` returns something with the functions of `oarlock.nvtx`.
 
@@ -81,6 +89,8 @@ def supply(get_ranges: Callable[[], Any], replace_imported: bool = False) -> Non
     for name, supplier in _SUPPLIERS.items():
         if sys.modules.get(name):
             supplier(sys.modules[name], get_ranges(), replace_imported)
-    # The class differs between the two ways of running this file.
-    if not any(hasattr(finder, "is_oarlock_finder") for finder in sys.meta_path):
-        sys.meta_path.insert(0, _Finder(get_ranges))
+
+    def supply_new(name: str, module: ModuleType) -> None:
+        _SUPPLIERS[name](module, get_ranges(), False)
+
+    after_import({name: functools.partial(supply_new, name) for name in _SUPPLIERS})
