@@ -45,7 +45,7 @@ lint: .venv/build.installed .venv/test.installed
 # The dev profile verifies the IR after each pass, and is built once for both kinds of test.
 test: lint develop
 	cargo test --locked --workspace --exclude oarlock-python
-	pytest
+	pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 wheel: .venv/build.installed
 	rm -rf dist

@@ -259,3 +259,19 @@ def test_the_second_format_still_runs(tmp_path, two_threads):
     x = torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
     y = oarlock.load(path, "numbered")(x)
     assert torch.equal(y, x + torch.arange(3)[:, None, None]) and y.stride() == x.stride()
+
+
+def test_a_kernel_that_is_freed_during_a_trace_goes_to_the_real_driver(monkeypatch):
+    from oarlock._active_target import TargetDriver
+
+    @triton.jit
+    def idle(x):
+        pass
+
+    unloaded = []
+    monkeypatch.setattr(triton.runtime.driver.active.utils, "unload_module", unloaded.append)
+    kernel = idle[(1,)](X)
+    module = kernel.module
+    with TargetDriver("cuda:90").active():
+        kernel.__del__()
+    assert module in unloaded

@@ -19,9 +19,8 @@ def test_importing_triton_loads_little(script):
         print(*sorted(name for name in sys.modules if name.startswith(("oarlock", "paddle"))))
         assert not any(type(finder).__module__.startswith("oarlock") for finder in sys.meta_path)
     """)
-    assert loaded.split() == ["oarlock", "oarlock._backend"] + [
-        f"oarlock._backend.{name}" for name in ("compiler", "driver", "hooks")
-    ]
+    backend = [f"oarlock._backend.{name}" for name in ("compiler", "driver", "hooks")]
+    assert loaded.split() == ["oarlock", "oarlock._backend", *backend, "oarlock._frameworks"]
 
 
 def test_the_backend_may_be_imported_before_triton(script):

@@ -1,11 +1,13 @@
 """Makes Triton report a target that need not be this machine's, on one thread."""
 
 import contextlib
+import contextvars
 import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from triton.backends.compiler import GPUTarget
+from triton.runtime import driver
 
 from . import TraceError, _targets
 from ._backend import hooks
@@ -47,6 +49,10 @@ class TargetDriver:
             "max_num_regs": 1 << 10 if _targets.kind_of(self.target) == "cpu" else 1 << 16,
             "warpSize": _targets.warp_size(self.target),
         }
+
+    def unload_module(self, module: object) -> None:
+        """The garbage collector may free any kernel of the real driver's in the middle of a trace."""
+        contextvars.Context().run(lambda: driver.active.utils.unload_module(module))
 
     def __getattr__(self, name: str) -> NoReturn:
         raise TraceError(f"an op cannot use {name} of Triton's driver, since it may be built with no device")
