@@ -80,6 +80,7 @@ def test_a_guard_is_listed_when_it_fails_and_stages_are_dumped(explain, tmp_path
     assert problem_at(explain("--dump", "stages", "job.py", "5").stdout, 9).startswith("failed guard")
     stages = {path.suffix: path.read_text() for path in (tmp_path / "stages").glob("copy-1.*")}
     assert set(stages) == {".ttir", ".tile", ".loop", ".expanded", ".ll", ".s"}
+    assert (tmp_path / "stages" / "copy-1.1-count_loops.tile").read_text().startswith("fn copy")
     assert "iota" in stages[".tile"]
     assert "oarlock_run:" in stages[".s"]
 
@@ -108,7 +109,10 @@ raise KeyError("the script's own")
 def test_only_the_chosen_config_is_listed_and_an_exception_passes(explain, tmp_path, cache_dir):
     (tmp_path / "tuned.py").write_text(TUNED)
     result = explain("tuned.py")
-    assert result.stdout.strip() == "copy: all on the fast path"
+    schedules, findings = result.stdout.strip().split("\n\n")
+    title, schedule = schedules.splitlines()
+    assert title == "Schedules of copy" and schedule.startswith("  tuned.py:14  1 store: 1 x 64 in vectors of")
+    assert findings == "copy: all on the fast path"
     assert result.returncode == 1 and result.stderr.endswith('KeyError: "the script\'s own"\n')
 
 
@@ -123,7 +127,7 @@ def test_inductors_kernels_are_listed_with_their_lines(explain, tmp_path, monkey
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
     (tmp_path / "torch.py").unlink()
     (tmp_path / "compiled.py").write_text(COMPILED)
-    name, line, problem, _ = explain("compiled.py").stdout.strip().splitlines()
+    name, line, problem, _ = explain("compiled.py").stdout.strip().split("\n\n")[-1].splitlines()
     assert name.startswith("triton_poi_fused") and "tl.load(" in line and "gather" in problem
 
 

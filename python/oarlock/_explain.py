@@ -1,4 +1,4 @@
-"""`oarlock explain`: runs a script, then says what each kernel that it launched does slowly."""
+"""`oarlock explain`: runs a script, then says how each kernel that it launched was scheduled, and what is slow."""
 
 import dataclasses
 import linecache
@@ -8,6 +8,9 @@ from pathlib import Path
 
 from . import _native
 from ._backend import binary
+
+# The file, the line and the schedule.
+Decision = tuple[str, int, str]
 
 
 @dataclasses.dataclass(frozen=True, order=True)
@@ -35,21 +38,32 @@ def explain(script: Path, arguments: list[str], dump: Path | None) -> None:
 def _report(recipes: list[binary.Recipe], dump: Path | None) -> None:
     failed = set(_native.failed_guards())
     kernels: dict[str, list[set[Note]]] = {}
+    schedules: dict[str, list[Decision]] = {}
     for recipe in recipes:
-        name, notes, stages = _native.explain(
+        name, notes, decisions, stages = _native.explain(
             recipe.ttir, recipe.level, recipe.assume_disjoint, recipe.contract, dump is not None
         )
         builds = kernels.setdefault(name, [])
         builds.append({Note(*note) for note, is_guard in notes if not is_guard or (name, *note[:2]) in failed})
+        schedules[name if len(builds) == 1 else f"{name}, build {len(builds)}"] = decisions
         if dump is not None:
             for extension, text in [("ttir", recipe.ttir), *stages]:
                 (dump / f"{name}-{len(builds)}.{extension}").write_text(text)
+    for title, decisions in schedules.items():
+        _print_schedules(title, decisions)
     for name, builds in kernels.items():
         _print_kernel(name, builds)
     if not kernels:
         print("The script launched no kernel on the CPU.")
     elif dump is not None:
         print(f"\nEach stage of each build is in {dump}")
+
+
+def _print_schedules(title: str, decisions: list[Decision]) -> None:
+    if decisions:
+        print(f"\nSchedules of {title}")
+    for file, line, text in decisions:
+        print(f"  {Path(file).name}:{line}  {text}")
 
 
 def _print_kernel(name: str, builds: list[set[Note]]) -> None:

@@ -5,9 +5,9 @@ mod count;
 use oarlock_abi::{KernelInfo, Level, Watch};
 pub use oarlock_ir::Error;
 use oarlock_ir::{Function, Location, Op, verify_loop, verify_tile};
-pub use oarlock_lower::Note;
+pub use oarlock_lower::{Decision, Note};
 
-/// The passes recurse over regions and recipes, and the caller's stack may be small.
+/// The passes recurse over regions and expressions, and the caller's stack may be small.
 const STACK_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +29,7 @@ pub struct Compiled {
     pub object: Vec<u8>,
     pub info: KernelInfo,
     pub notes: Vec<Note>,
+    pub decisions: Vec<Decision>,
     /// Each stage's file extension and text.
     pub dumps: Vec<(String, String)>,
 }
@@ -50,17 +51,23 @@ fn pipeline(kernel: &Function, options: &Options) -> Result<Compiled, Error> {
     let mut dumps = vec![];
     let mut finished = |stage: &str, function: &Function, verify: fn(&Function) -> Result<(), Error>| {
         dumps.extend(options.dump.then(|| (stage.to_owned(), function.to_string())));
-        if cfg!(debug_assertions) { verify(function) } else { Ok(()) }
+        let verdict = if cfg!(debug_assertions) { verify(function) } else { Ok(()) };
+        verdict.map_err(|error| Error { message: format!("invalid IR at stage {stage}: {}", error.message), ..error })
     };
 
-    let (mut kernel, mut checks, params) = (oarlock_lower::prepare(kernel), None, kernel.param_names.len());
+    let (mut checks, params, mut number) = (None, kernel.param_names.len(), 0);
+    let mut kernel = oarlock_lower::canonicalise(kernel, |pass, kernel| {
+        number += 1;
+        finished(&format!("{number}-{pass}.tile"), kernel, verify_tile)
+    })?;
     let counts = count::count(&kernel);
     if let Watch::Bounds | Watch::BoundsAndRaces = watch {
         let checked = oarlock_lower::add_checks(&kernel, watch == Watch::BoundsAndRaces);
         (kernel, checks) = (checked.0, Some(checked.1));
     }
     finished("tile", &kernel, verify_tile)?;
-    let lowering = oarlock_lower::Options { level, assume_disjoint, report_guards: watch == Watch::Guards };
+    let report_guards = watch == Watch::Guards;
+    let lowering = oarlock_lower::Options { level, assume_disjoint, report_guards, disabled: None };
     let lowered = oarlock_lower::lower(&kernel, lowering)?;
     finished("loop", &lowered.function, verify_loop)?;
     let expanded = oarlock_expand::expand(&lowered.function, machine);
@@ -74,7 +81,8 @@ fn pipeline(kernel: &Function, options: &Options) -> Result<Compiled, Error> {
     }
     // The runtime supplies the parameters that checking adds.
     let info = KernelInfo { params: lowered.info.params[..params].to_vec(), checks, counts, ..lowered.info };
-    Ok(Compiled { object, info, notes: [lowered.notes, library_calls(&kernel, machine)].concat(), dumps })
+    let notes = [lowered.notes, library_calls(&kernel, machine)].concat();
+    Ok(Compiled { object, info, notes, decisions: lowered.decisions, dumps })
 }
 
 fn library_calls(kernel: &Function, machine: Level) -> Vec<Note> {

@@ -27,7 +27,7 @@ pub trait Control: AsMut<Builder> + Sized {
         });
     }
 
-    /// A loop over `start..end`. One that is known to turn once or never is not built as a loop.
+    /// A loop over `start..end`. One that is known to run once or never is not built as a loop.
     fn repeat(
         &mut self,
         [start, end, step]: [Value; 3],

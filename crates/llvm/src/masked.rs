@@ -120,7 +120,7 @@ impl Writer {
         if mask.ty.is_scalar() { mask.clone() } else { self.intrinsic(Elem::I1.into(), "vector.reduce.and", [mask]) }
     }
 
-    /// Copies the lanes that are set, one a turn of a loop.
+    /// Copies the lanes that are set, one in each iteration of a loop.
     fn copy_lanes(&mut self, from: &Val, to: &Val, mask: &Val, elem: Elem) {
         let width = mask.ty.lanes().min(MOST_LANES);
         for start in (0..mask.ty.lanes()).step_by(width as usize) {

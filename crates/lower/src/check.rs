@@ -1,5 +1,5 @@
 //! Checked mode, as a rewrite of tile IR: each access is preceded by a report of its offending lanes. The checks are
-//! ordinary tile ops, so they are vectorised, and cost a few steps a row where addresses are linear.
+//! ordinary tile ops, so they are vectorised, and cost a few steps a row where addresses are affine.
 
 use std::cell::RefCell;
 
@@ -8,7 +8,7 @@ use oarlock_ir::{
     Binary, Builder, Cast, Compare, Control, Elem, Function, Inst, Op, Region, Rewriter, TileOp, Type, Value,
 };
 
-use crate::origins::{Origins, Provenance, memory_use};
+use crate::analysis::{Origins, Provenance, memory_use};
 
 /// What the runtime passes for a pointer parameter; see [`Checks`].
 #[derive(Clone, Copy)]

@@ -2,32 +2,47 @@
 
 use std::mem::offset_of;
 
-use oarlock_abi::{Context, KernelInfo, ParamInfo, SiteKind};
+use oarlock_abi::{Context, KernelInfo, Level, ParamInfo, SiteKind};
 use oarlock_ir::{
     Binary, Builder, Cast, Compare, Control, Elem, Error, Function, Op, TileOp, Type, Value, remove_dead_code,
 };
 
-use crate::emitter::Emitter;
-use crate::fetchers::Fetchers;
-use crate::notes::Slowdown;
-use crate::order::grid_order;
-use crate::plan::Plan;
+use crate::analysis::{Analysis, grid_order};
+use crate::emit::{Emitter, Environment};
+use crate::notes::{Decision, Note, Slowdown};
+use crate::schedule::PrefetchPlan;
+use crate::target::{FastPath, Target};
 use crate::walk::{Launch, Walker};
-use crate::{Lowered, Options};
 
 /// The most scratch that a thread may need.
 pub const MAX_SCRATCH_BYTES: u64 = 1 << 30;
-/// About what a core's second-level cache holds.
-const BIG_BUFFER_BYTES: u64 = 1 << 20;
 
-/// `kernel` is verified tile IR, best passed through [`crate::prepare`] first.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub level: Level,
+    /// See [`KernelInfo::assumes_disjoint`].
+    pub assume_disjoint: bool,
+    /// See [`oarlock_abi::Watch::Guards`].
+    pub report_guards: bool,
+    /// A fast path to do without.
+    pub disabled: Option<FastPath>,
+}
+
+pub struct Lowered {
+    pub function: Function,
+    pub info: KernelInfo,
+    pub notes: Vec<Note>,
+    pub decisions: Vec<Decision>,
+}
+
+/// `kernel` is verified tile IR, best passed through [`crate::canonicalise`] first.
 pub fn lower(kernel: &Function, options: Options) -> Result<Lowered, Error> {
-    let plan = Plan::new(kernel, options.assume_disjoint);
-    let first = emit(kernel, &plan, options, Fetchers::default());
-    let mut em = first.fetchers.improved().map_or(first, |fetchers| emit(kernel, &plan, options, fetchers));
+    let analysis = Analysis::new(kernel, options.assume_disjoint);
+    let first = emit(kernel, &analysis, options, PrefetchPlan::default());
+    let mut em = first.prefetch_plan.improved().map_or(first, |better| emit(kernel, &analysis, options, better));
 
     let largest = em.scratch.largest();
-    if let Some((bytes, loc)) = largest.filter(|&(bytes, _)| bytes > BIG_BUFFER_BYTES) {
+    if let Some((bytes, loc)) = largest.filter(|&(bytes, _)| bytes > em.target.costs.big_buffer_bytes) {
         em.note(loc, Slowdown::BigScratch(bytes));
     }
     let (mut function, scratch_bytes) = em.scratch.place(&em.b.finish());
@@ -40,11 +55,11 @@ pub fn lower(kernel: &Function, options: Options) -> Result<Lowered, Error> {
     }
     remove_dead_code(&mut function);
 
-    let params = param_infos(kernel, &plan);
+    let params = param_infos(kernel, &analysis);
     let used = params.iter().filter(|param| param.read || param.written).count();
     let info = KernelInfo {
         name: kernel.name.clone(),
-        assumes_disjoint: options.assume_disjoint && used > 1 && !plan.written.is_empty(),
+        assumes_disjoint: options.assume_disjoint && used > 1 && !analysis.written.is_empty(),
         params,
         sites: em.sites,
         checks: None,
@@ -52,13 +67,13 @@ pub fn lower(kernel: &Function, options: Options) -> Result<Lowered, Error> {
         scratch_bytes,
         work: em.work + kernel.body.insts.len() as u64 / 4,
         has_loops: kernel.body.any(&|inst| matches!(inst.op, Op::For | Op::While)),
-        waits: plan.waits,
+        waits: analysis.waits,
     };
     let notes = em.slowdowns.iter().map(|&(loc, slowdown)| slowdown.describe(kernel.location(loc))).collect();
-    Ok(Lowered { function, info, notes })
+    Ok(Lowered { function, info, notes, decisions: em.decisions })
 }
 
-fn emit(kernel: &Function, plan: &Plan, options: Options, fetchers: Fetchers) -> Emitter {
+fn emit(kernel: &Function, analysis: &Analysis, options: Options, prefetch_plan: PrefetchPlan) -> Emitter {
     let mut b = Builder::new(&kernel.name, kernel.locations.clone());
     let context = b.param("context", Elem::Ptr);
     let [begin, end] = ["begin", "end"].map(|name| b.param(name, Elem::I64));
@@ -68,7 +83,7 @@ fn emit(kernel: &Function, plan: &Plan, options: Options, fetchers: Fetchers) ->
     let grid = [0, 1, 2].map(|axis| load_field(&mut b, context, offset_of!(Context, grid) + 4 * axis, Elem::I32));
     // A program may wait for those before it, and prints should come in the order that people count in.
     let prints = kernel.body.any(&|inst| matches!(inst.op, Op::Tile(TileOp::Report(SiteKind::Print { .. }))));
-    let order = if plan.waits || prints { [0, 1, 2] } else { grid_order(kernel) };
+    let order = if analysis.waits || prints { [0, 1, 2] } else { grid_order(kernel) };
     let sizes = order.map(|axis| grid[axis]);
     let first_ids = program_ids(&mut b, begin, sizes);
 
@@ -77,8 +92,9 @@ fn emit(kernel: &Function, plan: &Plan, options: Options, fetchers: Fetchers) ->
     let streaming = b.not(cached);
     let cache_bytes = load_field(&mut b, context, offset_of!(Context, cache_bytes), Elem::I64);
     let zeros = load_field(&mut b, context, offset_of!(Context, zeros), Elem::Ptr);
-    let mut em = Emitter::new(b, options, [context, arena], [streaming, cache_bytes, zeros], plan.written);
-    em.fetchers = fetchers;
+    let env = Environment { context, arena, streaming, cache_bytes, zeros };
+    let target = Target::new(options.level, options.disabled);
+    let mut em = Emitter::new(b, target, env, analysis.written, prefetch_plan, options.report_guards);
 
     // What must be set up is known only once the programs' loop is built.
     em.b.open(&[]);
@@ -87,7 +103,7 @@ fn emit(kernel: &Function, plan: &Plan, options: Options, fetchers: Fetchers) ->
         let mut ids = first_ids;
         order.iter().zip(counters).for_each(|(&axis, &counter)| ids[axis] = counter);
         let launch = Launch { ids, grid, order };
-        Walker::run(em, kernel, plan, launch, &arguments);
+        Walker::run(em, kernel, analysis, launch, &arguments);
         let next = launch.next(&mut em.b);
         order.map(|axis| next.ids[axis]).into()
     });
@@ -108,11 +124,11 @@ fn clear_launch_states(em: &mut Emitter, fresh: Value) {
     });
 }
 
-fn param_infos(kernel: &Function, plan: &Plan) -> Vec<ParamInfo> {
+fn param_infos(kernel: &Function, analysis: &Analysis) -> Vec<ParamInfo> {
     let info = |(name, &param): (&String, &Value)| {
         let elem = kernel.ty(param).elem;
-        let reaches = |origins| elem == Elem::Ptr && plan.derived_from(param).meets(origins);
-        ParamInfo { name: name.clone(), elem, read: reaches(plan.read), written: reaches(plan.written) }
+        let reaches = |origins| elem == Elem::Ptr && analysis.derived_from(param).meets(origins);
+        ParamInfo { name: name.clone(), elem, read: reaches(analysis.read), written: reaches(analysis.written) }
     };
     kernel.param_names.iter().zip(&kernel.body.args).map(info).collect()
 }

@@ -1,6 +1,13 @@
-//! What fell off the fast path, in words for the kernel's author.
+//! What was chosen, and what fell off the fast path, in words for the kernel's author.
 
 use oarlock_ir::Location;
+
+/// The schedule of a nest or a dot.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Decision {
+    pub location: Location,
+    pub text: String,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Note {

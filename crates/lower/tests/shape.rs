@@ -2,7 +2,7 @@
 
 use oarlock_abi::Level;
 use oarlock_ir::{Elem, Function, LoopOp, MathFn, Op, Pointwise, verify_loop, verify_tile};
-use oarlock_lower::{Lowered, Options, lower, prepare};
+use oarlock_lower::{Lowered, Options, canonicalise, lower};
 
 fn parse(text: &str, block: u32) -> Function {
     let kernel = text.replace("[N]", &format!("[{block}]")).parse().unwrap();
@@ -11,8 +11,8 @@ fn parse(text: &str, block: u32) -> Function {
 }
 
 fn lowered(text: &str, block: u32, level: Level, assume_disjoint: bool) -> Lowered {
-    let lowered =
-        lower(&prepare(&parse(text, block)), Options { level, assume_disjoint, report_guards: false }).unwrap();
+    let kernel = canonicalise(&parse(text, block), |_, kernel| verify_tile(kernel)).unwrap();
+    let lowered = lower(&kernel, Options { level, assume_disjoint, report_guards: false, disabled: None }).unwrap();
     verify_loop(&lowered.function).unwrap();
     lowered
 }
@@ -64,7 +64,7 @@ fn code_does_not_grow_with_the_block() {
 
 #[test]
 fn softmax_has_one_buffer_and_takes_exp_in_one_nest() {
-    let Lowered { function, info, notes } = lowered(SOFTMAX, 16384, Level::Avx2, true);
+    let Lowered { function, info, notes, .. } = lowered(SOFTMAX, 16384, Level::Avx2, true);
     assert_eq!(info.scratch_bytes / (4 * 16384), 1);
     assert_eq!((count(&function, is_gather), notes), (0, vec![]));
     let Op::For = function.body.insts.last().unwrap().op else { panic!("the loop over programs comes last") };
@@ -125,7 +125,7 @@ fn scratch_has_a_limit() {
             p = add_ptr[8] xs, i
             {loads}{stores}}}"
     );
-    let options = Options { level: Level::Avx2, assume_disjoint: true, report_guards: false };
+    let options = Options { level: Level::Avx2, assume_disjoint: true, report_guards: false, disabled: None };
     let message = lower(&parse(&text, 1 << 24), options).err().expect("too much scratch").message;
     assert!(message.contains("1152 MiB of scratch per thread, and the limit is 1024 MiB"), "{message}");
 }

@@ -85,9 +85,12 @@ mod _native {
 
     /// The file, line, problem and remedy, and whether it depends on a guard.
     type Note = ((String, u32, String, String), bool);
+    /// The file, line and schedule.
+    type Decision = (String, u32, String);
     type Stages = Vec<(String, String)>;
+    type Explanation = (String, Vec<Note>, Vec<Decision>, Stages);
 
-    /// Returns the kernel's name, its notes, and each stage's extension and text if `dump` is set.
+    /// Returns the kernel's name, its notes and schedules, and each stage's extension and text if `dump` is set.
     #[pyfunction]
     fn explain(
         py: Python,
@@ -96,13 +99,14 @@ mod _native {
         assume_disjoint: bool,
         contract: bool,
         dump: bool,
-    ) -> PyResult<(String, Vec<Note>, Stages)> {
+    ) -> PyResult<Explanation> {
         let compiled = build(py, ttir, Options { dump, ..options(level, assume_disjoint, contract)? })?;
         let notes = compiled
             .notes
             .into_iter()
             .map(|note| ((note.location.file, note.location.line, note.problem, note.remedy), note.is_guard));
-        Ok((compiled.info.name, notes.collect(), compiled.dumps))
+        let decisions = compiled.decisions.into_iter().map(|it| (it.location.file, it.location.line, it.text));
+        Ok((compiled.info.name, notes.collect(), decisions.collect(), compiled.dumps))
     }
 
     #[pyfunction]

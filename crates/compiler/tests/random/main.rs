@@ -7,6 +7,7 @@
 //! | `OARLOCK_TEST_TARGETS=all` | Runs each kernel on every target, where the default takes them in turn. |
 //! | `OARLOCK_TEST_SHRINK` | How many seconds a failing kernel may be shrunk for; 10 by default. |
 //! | `OARLOCK_TEST_CASE` | Runs only this file, which holds a case as a failure prints it. |
+//! | `OARLOCK_TEST_SAVE` | Writes each seed's case into this folder, and runs none. |
 //!
 //! A file put in `cases/` runs on every target from then on.
 
@@ -72,8 +73,15 @@ fn main() -> ExitCode {
     if let Some(path) = std::env::var_os("OARLOCK_TEST_CASE") {
         return status(check_file(path.as_ref(), &targets));
     }
-    let mut failures: usize = saved_cases().iter().map(|path| check_file(path, &targets)).sum();
     let (first, count) = (setting("OARLOCK_TEST_SEED", 0), setting("OARLOCK_TEST_COUNT", DEFAULT_COUNT));
+    if let Some(folder) = std::env::var_os("OARLOCK_TEST_SAVE") {
+        for seed in first..first + count {
+            let path = Path::new(&folder).join(format!("{seed}.tile"));
+            std::fs::write(&path, generate::valid_case(seed).0.to_string()).expect("the folder can be written");
+        }
+        return ExitCode::SUCCESS;
+    }
+    let mut failures: usize = saved_cases().iter().map(|path| check_file(path, &targets)).sum();
     let everywhere = std::env::var_os("OARLOCK_TEST_TARGETS").is_some_and(|value| value == "all");
     let mut seed = first;
     while seed < first + count && failures < MAX_FAILURES {

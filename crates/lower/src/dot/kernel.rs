@@ -1,79 +1,22 @@
 //! The microkernel: a block of sums stays in registers while it takes one outer product for each word of depth.
 
-use oarlock_abi::Level;
 use oarlock_ir::{Binary, Compare, Control, Elem, LoopOp, Native, Pointwise, Type, Value};
 
-use super::Arithmetic;
 use super::ahead::{Lines, Pace, Span};
 use super::pack::Panel;
 use crate::bits::{self, Bits};
-use crate::emitter::Emitter;
+use crate::cost::LINE_BYTES;
+use crate::emit::{Emitter, Partition, Point};
 use crate::expr::{Access, Expr};
-use crate::nest::{Axes, Point, Run, Step, Stride};
-use crate::prefetch::LINE_BYTES;
-
-/// More rows than this only add code.
-const MOST_ROWS: u32 = 16;
-/// A recipe of up to this cost is followed as the sums are loaded.
-const CHEAP: u32 = 4;
-
-/// How many words of depth a turn of the inner loop takes: enough that its counting and prefetching do not show.
-pub fn most_unrolled(level: Level) -> u32 {
-    if level == Level::Avx2 { 8 } else { 4 }
-}
-
-#[derive(Clone, Copy)]
-pub struct Blocking {
-    lanes: u32,
-    vectors: u32,
-    rows: u32,
-    /// The height of the blocks that take what `rows` leaves over.
-    pub fewest_rows: u32,
-}
-
-impl Blocking {
-    /// Fills the registers with sums, but for one row of vectors, a broadcast and a product.
-    pub fn new(em: &Emitter, sum: Elem, height: u32, width: u32) -> Blocking {
-        let (lanes, registers) = (em.lanes_of(sum).min(width), em.level.vector_registers());
-        let vectors = (width / lanes).min(registers / 8);
-        // Eight independent sums keep two multipliers busy through their latency.
-        let fewest_rows = (8 / vectors).min(height);
-        let rows = ((registers - vectors - 2) / vectors).min(MOST_ROWS).min(height);
-        let unit = fewest_rows.div_ceil(2).max(2).min(height);
-        Blocking { lanes, vectors, rows: rows / unit * unit, fewest_rows }
-    }
-
-    pub fn columns(self) -> u32 {
-        self.lanes * self.vectors
-    }
-
-    /// Where the tall blocks end, and a row that the short ones after them must reach. They stop before the next
-    /// multiple of `fewest_rows`.
-    fn split(self, em: &mut Emitter, needed: Value) -> [Value; 2] {
-        let (rows, fewest) = (i64::from(self.rows), i64::from(self.fewest_rows));
-        let (b, unit) = (&mut em.b, fewest.min(1 << rows.trailing_zeros()));
-        let height = b.binary_int(Binary::Add, needed, unit - 1);
-        let height = b.binary_int(Binary::And, height, -unit);
-        if rows == fewest {
-            return [height; 2];
-        }
-        // What short blocks cannot fill, they can together with one tall block: 8 rows are 4 + 4, not 6 + 2.
-        let left_over = b.binary_int(Binary::URem, height, rows);
-        let (ragged, more) =
-            (b.binary_int(Binary::And, left_over, fewest - 1), b.binary_int(Binary::Add, left_over, rows));
-        let fits = b.compare_int(Compare::Eq, ragged, 0);
-        let left_over = b.select(fits, left_over, more);
-        let tall_end = b.binary(Binary::Sub, height, left_over);
-        [b.binary_int(Binary::SMax, tall_end, 0), height]
-    }
-}
+use crate::nest::{self, Step};
+use crate::schedule::{Arithmetic, Axes, Blocking};
 
 /// `sums[y][x] = initial[y][x] + Σ scalars[y][k] * vectors[k][x]`, for each batch.
 pub struct Product<'a> {
     pub arithmetic: Arithmetic,
     pub scalars: Panel,
     pub vectors: Panel,
-    /// In words, and a multiple of `depth_step`, which a turn of the inner loop takes.
+    /// In words, and a multiple of `depth_step`, which an iteration of the inner loop takes.
     pub depth: Value,
     pub depth_step: u32,
     pub most_depth: u32,
@@ -82,12 +25,13 @@ pub struct Product<'a> {
     /// How much of `y` and of `x` is needed.
     pub extents: [Value; 2],
     /// Masks outside which nothing is needed.
-    pub slanted: &'a [Expr],
+    pub diagonal: &'a [Expr],
     pub initial: Expr,
+    pub folds_initial: bool,
     pub sums: Access,
     /// What to fetch meanwhile, each on a condition.
     pub ahead: Vec<(Lines, Value)>,
-    pub kept: Vec<Span>,
+    pub cached: Vec<Span>,
 }
 
 #[derive(Clone, Copy)]
@@ -101,43 +45,43 @@ struct Block<'a> {
 
 impl Product<'_> {
     pub fn emit(&self, em: &mut Emitter, blocking: Blocking) {
-        let initial = if self.can_fold_initial(em) {
+        let initial = if self.folds_initial {
             self.initial
         } else {
-            em.store(self.sums, self.initial);
+            nest::store(em, self.sums, self.initial);
             em.exprs.read(self.sums)
         };
         let (zero, fewest) = (em.count(0), i64::from(blocking.fewest_rows));
-        let [tall_end, height] = blocking.split(em, self.extents[0]);
+        let [tall_end, height] = split(em, blocking, self.extents[0]);
         let [batch_count, most_rows, most_columns] = self.axes.map(bits::size);
         let tall_blocks = batch_count * (most_rows / blocking.rows) * (most_columns / blocking.columns());
-        let turns_per_block = self.most_depth / self.depth_step;
-        let paces = self.ahead.iter().map(|(lines, wanted)| lines.pace(em, tall_blocks * turns_per_block, *wanted));
+        let iterations_per_block = self.most_depth / self.depth_step;
+        let paces =
+            self.ahead.iter().map(|(lines, wanted)| lines.pace(em, tall_blocks * iterations_per_block, *wanted));
         let paces: Vec<Pace> = paces.collect();
-        let fetch = |em: &mut Emitter, turn: Value| {
-            paces.iter().for_each(|pace| pace.fetch(em, turn));
-            self.kept.iter().for_each(|kept| kept.fetch(em, turn, tall_blocks * turns_per_block));
+        let fetch = |em: &mut Emitter, iteration: Value| {
+            paces.iter().for_each(|pace| pace.fetch(em, iteration));
+            self.cached.iter().for_each(|cached| cached.fetch(em, iteration, tall_blocks * iterations_per_block));
         };
-        // One panel of columns, from the top down. Counts the turns of the inner loop, which set the pace.
-        let panel = |em: &mut Emitter, blocking: Blocking, batch: Value, x: Value, turn: &[Value]| {
+        // One panel of columns, from the top down. Counts the iterations of the inner loop, which set the pace.
+        let panel = |em: &mut Emitter, blocking: Blocking, batch: Value, x: Value, iteration: &[Value]| {
             let excess = self.excess(em, blocking, batch, x);
             let (tall, short) = ([zero, tall_end, em.count(blocking.rows)], [tall_end, height, em.count(fewest)]);
-            let turn = em.repeat(tall, turn, |em, y, turn| {
+            let iteration = em.repeat(tall, iteration, |em, y, iteration| {
                 let is_needed = self.is_needed(em, y, blocking.rows, x);
                 let block = Block { blocking, initial, corner: [batch, y, x], excess: &excess };
-                em.when(is_needed, |em| self.block(em, block, &fetch, turn[0]));
-                vec![em.b.binary_int(Binary::Add, turn[0], turns_per_block.into())]
+                em.when(is_needed, |em| self.block(em, block, &fetch, iteration[0]));
+                vec![em.b.binary_int(Binary::Add, iteration[0], iterations_per_block.into())]
             });
             em.repeat(short, &[], |em, y, _| {
                 let blocking = Blocking { rows: blocking.fewest_rows, ..blocking };
                 self.block(em, Block { blocking, initial, corner: [batch, y, x], excess: &excess }, &|_, _| {}, zero);
                 vec![]
             });
-            turn
+            iteration
         };
 
-        // Half a panel takes what is left, if that still has enough sums to hide their latency.
-        let narrow = Blocking { vectors: blocking.vectors / if blocking.vectors >= 4 { 2 } else { 1 }, ..blocking };
+        let narrow = blocking.narrow();
         let width = em.b.binary_int(Binary::Add, self.extents[1], i64::from(narrow.columns()) - 1);
         let wide_end = em.b.binary_int(Binary::And, width, -i64::from(blocking.columns()));
         let has_rest = match narrow.vectors < blocking.vectors {
@@ -145,9 +89,12 @@ impl Product<'_> {
             false => em.b.int(Elem::I1, 0),
         };
         let (batches, columns) = (em.up_to(batch_count, 1), [zero, wide_end, em.count(blocking.columns())]);
-        em.repeat(batches, &[zero], |em, batch, turn| {
-            let turn = em.repeat(columns, turn, |em, x, turn| panel(em, blocking, batch, x, turn));
-            em.branch(has_rest, |em, rest| if rest { panel(em, narrow, batch, wide_end, &turn) } else { turn.clone() })
+        em.repeat(batches, &[zero], |em, batch, iteration| {
+            let iteration = em.repeat(columns, iteration, |em, x, iteration| panel(em, blocking, batch, x, iteration));
+            em.branch(
+                has_rest,
+                |em, rest| if rest { panel(em, narrow, batch, wide_end, &iteration) } else { iteration.clone() },
+            )
         });
     }
 
@@ -162,20 +109,8 @@ impl Product<'_> {
             });
             em.b.compare(Compare::ULt, x, extent[0])
         };
-        let each: Vec<Value> = self.slanted.iter().map(reaches).collect();
+        let each: Vec<Value> = self.diagonal.iter().map(reaches).collect();
         em.all(each)
-    }
-
-    /// Whether the initial sums are a little arithmetic on scratch that is laid out as the sums are.
-    fn can_fold_initial(&self, em: &mut Emitter) -> bool {
-        let (exprs, x) = (&em.exprs, self.axes[2]);
-        let parts = exprs.parts([self.initial]);
-        let is_plain = |&part: &Expr| match exprs[part].node {
-            crate::expr::Node::Index(map) => bits::stretches(x, |low, high| map.keeps_adjacent(low, high)).len() <= 1,
-            _ if exprs.as_load(part).is_none() => true,
-            _ => exprs.as_array(part).is_some_and(|array| matches!(exprs.stride(array, x), Stride::Known(0 | 1))),
-        };
-        exprs[self.initial].cost <= CHEAP && parts.iter().all(is_plain)
     }
 
     /// What the bias of the scalars adds to each sum of the columns from `x` on.
@@ -187,7 +122,7 @@ impl Product<'_> {
         let (columns, bias) = (self.vectors.address(em, Elem::I32, batch, x), em.b.constant(ty, 0x8080_8080));
         let (bounds, none) = ([em.count(0), self.depth, em.count(1)], em.b.int(ty, 0));
         em.repeat(bounds, &vec![none; blocking.vectors as usize], |em, k, sums| {
-            let row = em.b.add_ptr(columns, k, 4 * self.vectors.depth);
+            let row = em.b.add_ptr(columns, k, 4 * self.vectors.layout.depth);
             let add = |(&sum, vector): (&Value, u32)| {
                 let pointer = em.b.add_bytes(row, (4 * vector * blocking.lanes).into());
                 let right = em.b.load(pointer, ty);
@@ -197,7 +132,7 @@ impl Product<'_> {
         })
     }
 
-    fn block(&self, em: &mut Emitter, block: Block, fetch: &dyn Fn(&mut Emitter, Value), first_turn: Value) {
+    fn block(&self, em: &mut Emitter, block: Block, fetch: &dyn Fn(&mut Emitter, Value), first_iteration: Value) {
         let Block { blocking, initial, corner: [batch, y, x], excess } = block;
         let Blocking { lanes, vectors, rows, .. } = blocking;
         let (word, axes) = (self.arithmetic.word(), Axes::along(self.axes[2], lanes));
@@ -213,11 +148,11 @@ impl Product<'_> {
                 let below = em.b.add_bytes(target, i64::from(rows) * row_bytes + i64::from(offset));
                 em.b.effect(LoopOp::Prefetch { level: 1, write: false }, &[below]);
             }
-            let mut run = Run::new(em, &axes, point, None);
-            run.analyse(em, [initial]);
+            let mut partition = Partition::new(em, &axes, point, None);
+            partition.analyse(em, [initial]);
             for offset in (0..vectors).map(|vector| vector * lanes) {
                 targets.push(em.b.add_bytes(target, (offset * self.sums.elem.bytes()).into()));
-                sums.push(Step::new(&run, em.count(offset)).value(em, initial));
+                sums.push(Step::new(&partition, em.count(offset)).value(em, initial));
             }
         }
 
@@ -225,22 +160,24 @@ impl Product<'_> {
         let unroll = self.depth_step;
         let bounds = [em.count(0), self.depth, em.count(unroll)];
         let mut sums = em.repeat(bounds, &sums, |em, first, sums| {
-            let turn = em.b.binary_int(Binary::UDiv, first, unroll.into());
-            let turn = em.b.binary(Binary::Add, first_turn, turn);
-            fetch(em, turn);
-            let scalars = em.b.add_ptr(scalars, first, self.scalars.depth * word.bytes());
-            let columns = em.b.add_ptr(columns, first, self.vectors.depth * word.bytes());
+            let iteration = em.b.binary_int(Binary::UDiv, first, unroll.into());
+            let iteration = em.b.binary(Binary::Add, first_iteration, iteration);
+            fetch(em, iteration);
+            let scalars = em.b.add_ptr(scalars, first, self.scalars.layout.depth * word.bytes());
+            let columns = em.b.add_ptr(columns, first, self.vectors.layout.depth * word.bytes());
             let load = |em: &mut Emitter, base: Value, words: u32, ty: Type| {
                 let pointer = em.b.add_bytes(base, i64::from(words) * i64::from(word.bytes()));
                 em.b.load(pointer, ty)
             };
             let mut sums = sums.to_vec();
             for k in 0..unroll {
-                let vector =
-                    |vector: u32| load(em, columns, k * self.vectors.depth + vector * lanes, Type::vector(word, lanes));
+                let vector = |vector: u32| {
+                    load(em, columns, k * self.vectors.layout.depth + vector * lanes, Type::vector(word, lanes))
+                };
                 let right: Vec<Value> = (0..vectors).map(vector).collect();
                 for (row, sums) in (0..rows).zip(sums.chunks_mut(vectors as usize)) {
-                    let left = load(em, scalars, k * self.scalars.depth + row * self.scalars.free, word.into());
+                    let left =
+                        load(em, scalars, k * self.scalars.layout.depth + row * self.scalars.layout.free, word.into());
                     let left = em.b.splat(left, lanes);
                     sums.iter_mut()
                         .zip(&right)
@@ -269,4 +206,23 @@ impl Product<'_> {
             }
         }
     }
+}
+
+/// Where the tall blocks end, and a row that the short ones after them must reach. They stop before the next
+/// multiple of `fewest_rows`.
+fn split(em: &mut Emitter, blocking: Blocking, needed: Value) -> [Value; 2] {
+    let (rows, fewest) = (i64::from(blocking.rows), i64::from(blocking.fewest_rows));
+    let (b, unit) = (&mut em.b, fewest.min(1 << rows.trailing_zeros()));
+    let height = b.binary_int(Binary::Add, needed, unit - 1);
+    let height = b.binary_int(Binary::And, height, -unit);
+    if rows == fewest {
+        return [height; 2];
+    }
+    // What short blocks cannot fill, they can together with one tall block: 8 rows are 4 + 4, not 6 + 2.
+    let left_over = b.binary_int(Binary::URem, height, rows);
+    let (ragged, more) = (b.binary_int(Binary::And, left_over, fewest - 1), b.binary_int(Binary::Add, left_over, rows));
+    let fits = b.compare_int(Compare::Eq, ragged, 0);
+    let left_over = b.select(fits, left_over, more);
+    let tall_end = b.binary(Binary::Sub, height, left_over);
+    [b.binary_int(Binary::SMax, tall_end, 0), height]
 }

@@ -1,27 +1,22 @@
 //! Copies an operand into the panel that the microkernel reads. Being a nest, the copy absorbs masks,
-//! wraparound, conversion and whatever else the operand's recipe holds.
+//! wraparound, conversion and whatever else the operand's expression holds.
 
 use oarlock_ir::{Binary, Cast, Elem, Value};
 
 use super::ahead::Span;
 use super::reuse::{Found, Reuse};
-use super::{Arithmetic, Operand};
 use crate::bits::{self, BitMap, Bits};
-use crate::emitter::Emitter;
-use crate::expr::{Access, Expr, Node};
-use crate::nest::{Point, Stride};
-use crate::scratch::Buffer;
+use crate::emit::{Emitter, Point};
+use crate::expr::{Access, Buffer, Expr, Node, Stride};
+use crate::nest;
+use crate::schedule::{Arithmetic, Operand, PanelLayout};
+use crate::target::FastPath;
 
-/// Lines of a panel are this much further apart than they need be, so that they fall into all sets of the cache.
-const SKEW_BYTES: u32 = 64;
-
-/// Words in scratch. The strides are in words.
+/// Words in scratch.
 #[derive(Clone, Copy)]
 pub struct Panel {
     pub start: Expr,
-    pub batch: u32,
-    pub free: u32,
-    pub depth: u32,
+    pub layout: PanelLayout,
 }
 
 pub struct Packer {
@@ -44,14 +39,14 @@ pub fn converted(em: &mut Emitter, value: Expr, to: Elem) -> Expr {
 }
 
 impl Packer {
-    /// The panel has room for `turns` tiles along its depth. Given the extent that every turn packs, panels may
-    /// be kept for later programs.
+    /// The panel has room for `iterations` tiles along its depth. Given the extent that every iteration packs, panels
+    /// may be cached for later programs.
     pub fn new(
         em: &mut Emitter,
         mut operand: Operand,
         arithmetic: Arithmetic,
         as_vectors: bool,
-        turns: u32,
+        iterations: u32,
         granule: u32,
         extent: Option<Value>,
     ) -> Packer {
@@ -59,37 +54,32 @@ impl Packer {
         if arithmetic.is_biased() && !as_vectors {
             operand.value = em.exprs.binary_int(Binary::Xor, operand.value, 128);
         }
-        let usable = |panel: &Panel| turns == 1 && (panel.free == 1 || !as_vectors);
+        let may_stay = iterations == 1 && em.target.allows(FastPath::OperandInPlace);
+        let usable = |panel: &Panel| may_stay && (panel.layout.free == 1 || !as_vectors);
         if let Some(panel) = existing_panel(em, operand, arithmetic).filter(usable) {
             return Packer { operand, arithmetic, panel, buffer: None, granule, reuse: None, offset, next_panel: None };
         }
-        let (free, depth) = (bits::size(operand.free), bits::size(word_depth(operand, arithmetic)) * turns);
-        let skewed =
-            |words: u32| if words * word.bytes() > 2 * SKEW_BYTES { words + SKEW_BYTES / word.bytes() } else { words };
-        let along_free = as_vectors || em.exprs.natural_bit(operand.value) & operand.free != 0;
-        let (free_stride, depth_stride, batch) = match along_free {
-            true => (1, skewed(free), skewed(free) * depth),
-            false => (skewed(depth), 1, skewed(depth) * free),
-        };
-        let bytes = u64::from(batch) * u64::from(bits::size(operand.batch) * word.bytes());
-        let reuse = extent.and_then(|extent| Reuse::new(em, operand, extent, turns, bytes));
+        let depth = bits::size(word_depth(operand, arithmetic)) * iterations;
+        let layout = PanelLayout::choose(&em.target, &em.exprs, operand, word, depth, as_vectors);
+        let bytes = u64::from(layout.batch) * u64::from(bits::size(operand.batch) * word.bytes());
+        let reuse = extent.and_then(|extent| Reuse::new(em, operand, extent, iterations, bytes));
         let buffer = em.allocate(bytes * reuse.as_ref().map_or(1, |reuse| u64::from(reuse.panels) + 1));
         if reuse.is_some() {
             em.scratch.outlive_program(buffer);
-        } else if turns > 1 {
-            em.scratch.outlive_turn(buffer);
+        } else if iterations > 1 {
+            em.scratch.outlive_iteration(buffer);
         }
         let first = em.exprs.int(Elem::I64, 0);
-        let panel =
-            Panel { start: em.element(buffer, word, first).pointer, batch, free: free_stride, depth: depth_stride };
+        let panel = Panel { start: em.element(buffer, word, first).pointer, layout };
         Packer { operand, arithmetic, panel, buffer: Some(buffer), granule, reuse, offset, next_panel: None }
     }
 
-    /// Moves the panel to its place for this turn, and returns whether the turn's tile must be packed.
-    pub fn look_up(&mut self, em: &mut Emitter, turn: Value, uses: Value) -> Value {
+    /// Moves the panel to its place for this iteration, and returns whether the iteration's tile must be packed.
+    pub fn look_up(&mut self, em: &mut Emitter, iteration: Value, uses: Value) -> Value {
         let Some(reuse) = &self.reuse else { return em.b.int(Elem::I1, 1) };
-        let Found { place, next_place, is_hit } = reuse.look_up(em, turn, uses);
-        let (words, word_bytes) = (self.panel.batch * bits::size(self.operand.batch), self.arithmetic.word().bytes());
+        let Found { place, next_place, is_hit } = reuse.look_up(em, iteration, uses);
+        let (words, word_bytes) =
+            (self.panel.layout.batch * bits::size(self.operand.batch), self.arithmetic.word().bytes());
         let (first, bytes) = (em.value_at(self.panel.start, &Point::default()), words * word_bytes);
         self.next_panel = Some(Span { start: em.b.add_ptr(first, next_place, bytes), bytes });
         self.offset = em.b.binary_int(Binary::Mul, place, words.into());
@@ -98,16 +88,16 @@ impl Packer {
         em.b.not(is_hit)
     }
 
-    pub fn outlive_turn(&self, em: &mut Emitter) {
-        self.buffer.into_iter().for_each(|buffer| em.scratch.outlive_turn(buffer));
+    pub fn outlive_iteration(&self, em: &mut Emitter) {
+        self.buffer.into_iter().for_each(|buffer| em.scratch.outlive_iteration(buffer));
     }
 
     /// Fills the panel's `slot`th tile, up to `extent` along the free axis.
-    pub fn pack(&self, em: &mut Emitter, slot: Value, extent: Option<Value>) {
+    pub fn pack(&self, em: &mut Emitter, slot: Value, extent: Option<Value>, is_prefetched: bool) {
         let Some(buffer) = self.buffer else { return };
         let Operand { value, batch, free, depth } = self.operand;
         let (word, words) = (self.arithmetic.word(), word_depth(self.operand, self.arithmetic));
-        let first = em.b.binary_int(Binary::Mul, slot, (bits::size(words) * self.panel.depth).into());
+        let first = em.b.binary_int(Binary::Mul, slot, (bits::size(words) * self.panel.layout.depth).into());
         let first = em.b.binary(Binary::Add, first, self.offset);
         let mask = match extent {
             Some(extent) => em.below(free, extent, self.granule),
@@ -115,19 +105,21 @@ impl Packer {
         };
         let to = Access { mask, ..self.elements(em, buffer, first, word, words) };
 
-        let runs_along_depth = self.operand.runs_along_depth(em);
-        let must_transpose = runs_along_depth && self.panel.free == 1 && bits::size(free).min(bits::size(words)) >= 4;
+        let runs_along_depth = self.operand.runs_along_depth(&em.exprs);
+        let must_transpose = runs_along_depth
+            && self.panel.layout.free == 1
+            && bits::size(free).min(bits::size(words)) >= em.target.costs.smallest_transpose;
         let value = match self.arithmetic {
             Arithmetic::Plain(elem) => converted(em, value, elem),
             // Neighbours along the depth already lie side by side, so parts that are stored densely are words.
             Arithmetic::Packed(_, part) if runs_along_depth => {
                 let value = converted(em, value, part);
-                if self.panel.depth == 1 {
+                if self.panel.layout.depth == 1 {
                     let parts = self.elements(em, buffer, first, part, depth);
-                    return em.store(Access { mask, ..parts }, value);
+                    return nest::copy(em, Access { mask, ..parts }, value, is_prefetched);
                 }
                 let parts = em.array(part, &[depth, free, batch]);
-                em.store(Access { mask, ..parts }, value);
+                nest::copy(em, Access { mask, ..parts }, value, is_prefetched);
                 let index = em.exprs.leaf(Node::Index(BitMap::packing(&[words, free, batch])), Elem::I64);
                 let dense = em.element(parts.buffer(), word, index);
                 em.exprs.read(dense)
@@ -145,7 +137,11 @@ impl Packer {
                 })
             }
         };
-        if must_transpose { em.store_transposed(to, value, free, words) } else { em.store(to, value) }
+        if must_transpose {
+            nest::store_transposed(em, to, value, [free, words], is_prefetched)
+        } else {
+            nest::copy(em, to, value, is_prefetched)
+        }
     }
 
     /// The tile that starts at word `first`, as words or, in a panel that is dense along its depth, as their parts.
@@ -153,9 +149,11 @@ impl Packer {
         let (Operand { batch, free, .. }, scale) = (self.operand, self.arithmetic.word().bytes() / elem.bytes());
         let first = em.b.binary_int(Binary::Mul, first, scale.into());
         let mut index = em.lift(first);
-        for (axis, stride) in
-            [(batch, scale * self.panel.batch), (free, scale * self.panel.free), (depth, self.panel.depth)]
-        {
+        for (axis, stride) in [
+            (batch, scale * self.panel.layout.batch),
+            (free, scale * self.panel.layout.free),
+            (depth, self.panel.layout.depth),
+        ] {
             let position = em.exprs.position(axis);
             let offset = em.exprs.binary_int(Binary::Mul, position, stride.into());
             index = em.exprs.binary(Binary::Add, index, offset);
@@ -182,14 +180,14 @@ fn existing_panel(em: &mut Emitter, operand: Operand, arithmetic: Arithmetic) ->
     };
     let (batch, free, depth) = (stride_of(operand.batch)?, stride_of(operand.free)?, stride_of(operand.depth)?);
     let start = em.exprs.reindex(access.pointer, &BitMap::default(), 0);
-    Some(Panel { start, batch, free, depth })
+    Some(Panel { start, layout: PanelLayout { batch, free, depth } })
 }
 
 impl Panel {
     /// The address of the word at these positions of the batch and free axes.
     pub fn address(&self, em: &mut Emitter, word: Elem, batch: Value, free: Value) -> Value {
         let start = em.value_at(self.start, &Point::default());
-        let start = em.b.add_ptr(start, batch, self.batch * word.bytes());
-        em.b.add_ptr(start, free, self.free * word.bytes())
+        let start = em.b.add_ptr(start, batch, self.layout.batch * word.bytes());
+        em.b.add_ptr(start, free, self.layout.free * word.bytes())
     }
 }

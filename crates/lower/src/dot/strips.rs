@@ -1,20 +1,14 @@
-//! Where the kept panels of an operand go. Those of one pass through a dot's loop lie side by side, as a *strip*.
+//! Where the cached panels of an operand go. Those of one pass through a dot's loop lie side by side, as a *strip*.
 //!
 //! A grid either takes one strip several times running, or goes round a set of them. The first needs one place,
 //! which stays in the processor's cache. For the second, strips are added while there is room. After that each new
-//! one replaces the last, since replacing the oldest would lose every one just before its turn.
+//! one replaces the last, since replacing the oldest would lose every one just before it is needed.
 
 use oarlock_ir::{Binary, Compare, Control, Elem, Value};
 
-use crate::emitter::Emitter;
-use crate::scratch::Buffer;
+use crate::emit::Emitter;
+use crate::expr::Buffer;
 
-const MOST_STRIPS: u32 = 128;
-/// After this many new strips in a row, one that replaces another keeps only its first panel.
-const PATIENCE: i64 = 2;
-/// Keeping a strip costs traffic to the outer caches. Where each element is multiplied this often, that is hidden,
-/// so it is kept before any strip has been seen to come round.
-const USES_THAT_HIDE_TRAFFIC: i64 = 64;
 /// A strip's name and its first place.
 const ENTRY_BYTES: u32 = 16;
 
@@ -46,7 +40,7 @@ pub struct Strips {
 
 impl Strips {
     pub fn new(em: &mut Emitter) -> Strips {
-        let entries = em.allocate((ENTRY_BYTES * MOST_STRIPS).into());
+        let entries = em.allocate((ENTRY_BYTES * em.target.costs.most_cached_strips).into());
         em.scratch.outlive_program(entries);
         Strips { entries, state: em.launch_state(8) }
     }
@@ -92,7 +86,7 @@ impl Strips {
         let b = &mut em.b;
         let is_back = b.compare(Compare::Eq, name, first_name);
         let goes_round = b.select(is_back, one, went_round);
-        let traffic_shows = b.compare_int(Compare::ULt, uses, USES_THAT_HIDE_TRAFFIC);
+        let traffic_shows = b.compare_int(Compare::ULt, uses, em.target.costs.uses_that_hide_traffic);
         let hope = b.select(traffic_shows, goes_round, one);
         let hope = b.binary(Binary::UMin, hope, misses);
         let (length, free) = (b.binary(Binary::Sub, used, last_start), b.binary(Binary::Sub, panels, used));
@@ -101,7 +95,7 @@ impl Strips {
             b.not(is_empty),
             b.not(is_full),
             b.compare(Compare::ULt, zero, hope),
-            b.compare_int(Compare::ULt, count, MOST_STRIPS.into()),
+            b.compare_int(Compare::ULt, count, em.target.costs.most_cached_strips.into()),
         ];
         let appends = em.all(conditions);
 
@@ -118,7 +112,8 @@ impl Strips {
                 let value = b.select(appends, appended, replaced);
                 b.select(restarts, zero, value)
             });
-        let (is_patient, second) = (b.compare_int(Compare::ULt, misses, PATIENCE), b.binary(Binary::Add, start, one));
+        let (is_patient, second) =
+            (b.compare_int(Compare::ULt, misses, em.target.costs.strip_patience), b.binary(Binary::Add, start, one));
         let keeps_all = b.binary(Binary::Or, appends, is_patient);
         let end = b.select(keeps_all, panels, second);
         let changes = [

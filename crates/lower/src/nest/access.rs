@@ -4,17 +4,14 @@
 
 use oarlock_ir::{Binary, Compare, Control, Elem, Loc, LoopOp, Type, Value};
 
-use super::Axes;
-use super::run::Line;
-use super::unmasked::uniform_conjuncts;
-use super::vector::Step;
-use crate::emitter::Emitter;
+use super::prefetch::Prefetch;
+use super::vector::{Step, uniform_conjuncts};
+use crate::cost::LINE_BYTES;
+use crate::emit::{Affine, Emitter};
 use crate::expr::{Access, Expr, Place};
 use crate::notes::Slowdown;
-use crate::prefetch::{LINE_BYTES, Prefetch};
-
-/// Addresses that span more vectors than this are gathered.
-const MOST_WINDOWS: i64 = 4;
+use crate::schedule::Axes;
+use crate::target::FastPath;
 
 enum Pattern {
     /// All lanes have this address.
@@ -30,26 +27,30 @@ enum Pattern {
 
 impl Step<'_> {
     fn pattern(&self, em: &mut Emitter, access: Access) -> Pattern {
-        let Some(mut line) = self.run.line(em, self.run.known(access.pointer)) else { return Pattern::Scattered };
-        let (axes, size) = (Axes { lanes: self.lanes, ..self.run.axes.clone() }, i64::from(access.elem.bytes()));
+        let Some(mut affine) = self.partition.affine(em, self.partition.known(access.pointer)) else {
+            return Pattern::Scattered;
+        };
+        let (axes, size) = (Axes { lanes: self.lanes, ..self.partition.axes.clone() }, i64::from(access.elem.bytes()));
         if self.assumed.is_some_and(|assumed| assumed.contiguous.contains(&access.pointer)) {
-            line.step = em.count(size);
+            affine.step = em.count(size);
         }
-        let first = self.first(em, &line);
-        let minor_is_contiguous = line.minor.iter().copied().eq((0..line.minor.len() as i64).map(|lane| lane * size));
-        match element_offsets(em, &line, axes.positions(), size) {
+        let first = self.first(em, &affine);
+        let minor_is_contiguous =
+            affine.minor.iter().copied().eq((0..affine.minor.len() as i64).map(|lane| lane * size));
+        match element_offsets(em, &affine, axes.positions(), size) {
             Some(offsets) if offsets.iter().copied().eq(0..axes.lanes.into()) => return Pattern::Pieces(vec![first]),
             Some(offsets) if offsets.iter().all(|&offset| offset == 0) => return Pattern::Same(first),
             Some(offsets) => {
                 let (low, high) = offsets.iter().fold((0, 0), |(low, high), &at| (at.min(low), at.max(high)));
-                if high - low < MOST_WINDOWS * i64::from(axes.lanes) && !(minor_is_contiguous && line.minor.len() >= 8)
-                {
+                let is_near = high - low < em.target.costs.small_stride * i64::from(axes.lanes);
+                let has_whole_pieces = minor_is_contiguous && affine.minor.len() >= em.target.costs.whole_piece;
+                if is_near && !has_whole_pieces && em.target.allows(FastPath::Shuffles) {
                     let lowest = em.b.add_bytes(first, low * size);
                     return Pattern::Near(lowest, offsets.iter().map(|offset| (offset - low) as u32).collect());
                 }
             }
-            None if axes.minor.is_empty() && may_be_contiguous(em, access, line.step) => {
-                return Pattern::Guarded(first, em.b.compare_int(Compare::Eq, line.step, size));
+            None if axes.minor.is_empty() && may_be_contiguous(em, access, affine.step) => {
+                return Pattern::Guarded(first, em.b.compare_int(Compare::Eq, affine.step, size));
             }
             None => {}
         }
@@ -57,7 +58,7 @@ impl Step<'_> {
             return Pattern::Scattered;
         }
         let piece = |position: u32| {
-            let distance = em.b.binary_int(Binary::Mul, line.step, position.into());
+            let distance = em.b.binary_int(Binary::Mul, affine.step, position.into());
             em.b.add_ptr(first, distance, 1)
         };
         Pattern::Pieces((0..axes.positions()).map(piece).collect())
@@ -67,8 +68,10 @@ impl Step<'_> {
         let (mut conjuncts, mut active) = (em.exprs.conjuncts(mask), em.b.int(Type::vector(Elem::I1, self.lanes), 1));
         if let Some(mut count) = self.inside {
             // Without mask registers, one comparison is much cheaper than spreading each condition over the lanes.
-            let folds = |conjunct: &mut Expr| !em.level.has_free_masks() && self.run.uniform(*conjunct).is_some();
-            let uniform: Vec<Value> = conjuncts.extract_if(.., folds).filter_map(|it| self.run.uniform(it)).collect();
+            let folds =
+                |conjunct: &mut Expr| !em.target.has_free_masks() && self.partition.uniform(*conjunct).is_some();
+            let uniform: Vec<Value> =
+                conjuncts.extract_if(.., folds).filter_map(|it| self.partition.uniform(it)).collect();
             let (holds, none) = (em.all(uniform), em.count(0));
             count = em.b.select(holds, count, none);
             active = self.lanes_before(em, count);
@@ -82,8 +85,8 @@ impl Step<'_> {
 
     pub(super) fn load(&mut self, em: &mut Emitter, load: Expr) -> Value {
         let access = em.exprs.as_load(load).expect("only maps and loads vary");
-        if let Some(&(_, start)) = self.assumed.and_then(|assumed| assumed.diverted.iter().find(|it| it.0 == load)) {
-            let pointer = em.b.add_ptr(start, self.offset, access.elem.bytes() * self.run.axes.minor_lanes());
+        if let Some(&(_, start)) = self.assumed.and_then(|assumed| assumed.redirected.iter().find(|it| it.0 == load)) {
+            let pointer = em.b.add_ptr(start, self.offset, access.elem.bytes() * self.partition.axes.minor_lanes());
             return em.b.load(pointer, Type::vector(access.elem, self.lanes));
         }
         let (mask, other) = (self.active(em, access.mask), self.value(em, em.exprs[load].args[2]));
@@ -94,7 +97,7 @@ impl Step<'_> {
             em.b.op(LoopOp::Gather, &[pointers, mask, other], ty)
         };
         match self.pattern(em, access) {
-            // The lanes past a run's end are never used, and reading a little too far in the arena is harmless.
+            // The lanes past a partition's end are never used, and reading a little too far in the arena is harmless.
             Pattern::Pieces(starts) if is_array && starts.len() == 1 => em.b.load(starts[0], ty),
             Pattern::Pieces(starts) => {
                 let starts = self.harmless(em, access, starts);
@@ -138,16 +141,17 @@ impl Step<'_> {
     /// A load pays for a miss in the caches or the page tables even if all its lanes are off, so that one aims at memory
     /// that is in use.
     fn harmless(&self, em: &mut Emitter, access: Access, starts: Vec<Value>) -> Vec<Value> {
-        if self.inside.is_none() || em.level.has_free_masks() {
+        if self.inside.is_none() || em.target.has_free_masks() {
             return starts;
         }
-        let uniform: Vec<Value> = uniform_conjuncts(em, self.run, access.mask).into_iter().map(|it| it.1).collect();
+        let uniform: Vec<Value> =
+            uniform_conjuncts(em, self.partition, access.mask).into_iter().map(|it| it.1).collect();
         let may_be_on = em.all(uniform);
-        starts.into_iter().map(|start| em.b.select(may_be_on, start, em.context)).collect()
+        starts.into_iter().map(|start| em.b.select(may_be_on, start, em.env.context)).collect()
     }
 
     fn note(&self, em: &mut Emitter, access: Access, loc: Loc, slowdown: Slowdown) {
-        if self.run.is_usual() && matches!(access.place, Place::Global(_)) {
+        if self.partition.is_usual() && matches!(access.place, Place::Global(_)) {
             em.note(loc, slowdown);
         }
     }
@@ -182,7 +186,7 @@ impl Step<'_> {
             em.b.effect(LoopOp::Scatter, &[pointers, value, mask]);
         };
         let streams = self.assumed.is_some_and(|assumed| assumed.streams) && em.b.bits_of(mask) == Some(1);
-        let is_private = matches!(access.place, Place::Scratch(_)) && !em.level.has_free_masks();
+        let is_private = matches!(access.place, Place::Scratch(_)) && !em.target.has_free_masks();
         match self.pattern(em, access) {
             Pattern::Pieces(starts) if streams => em.b.effect(LoopOp::StreamingStore, &[starts[0], value]),
             // No other thread sees the arena, and before AVX-512 a masked store costs many times this.
@@ -224,7 +228,7 @@ impl Step<'_> {
 
 /// A stride that is unknown may well be 1, unless another axis is the contiguous one.
 pub(super) fn may_be_contiguous(em: &Emitter, access: Access, step: Value) -> bool {
-    em.b.bits_of(step).is_none() && {
+    em.b.bits_of(step).is_none() && em.target.allows(FastPath::StrideGuard) && {
         let bit = em.exprs.contiguous_bit(access);
         // The clamped and selected addresses of the row itself are forecast as contiguous too.
         bit == 0 || em.exprs[access.pointer].bits.trailing_zeros() == bit.trailing_zeros()
@@ -232,13 +236,13 @@ pub(super) fn may_be_contiguous(em: &Emitter, access: Access, step: Value) -> bo
 }
 
 /// Each lane's distance in elements from the first, if that is a known, whole and modest number.
-fn element_offsets(em: &Emitter, line: &Line, positions: u32, size: i64) -> Option<Vec<i64>> {
-    let step = if positions == 1 { 0 } else { em.b.int_of(line.step)? };
+fn element_offsets(em: &Emitter, affine: &Affine, positions: u32, size: i64) -> Option<Vec<i64>> {
+    let step = if positions == 1 { 0 } else { em.b.int_of(affine.step)? };
     let offset = |position: u32, minor: i64| {
         let bytes = step.checked_mul(position.into())?.checked_add(minor)?;
         (bytes % size == 0 && bytes.unsigned_abs() < 1 << 40).then_some(bytes / size)
     };
-    (0..positions).flat_map(|position| line.minor.iter().map(move |&minor| offset(position, minor))).collect()
+    (0..positions).flat_map(|position| affine.minor.iter().map(move |&minor| offset(position, minor))).collect()
 }
 
 /// Covers `offsets` with contiguous vectors. Each has its address, which of its elements an active lane wants,
@@ -252,8 +256,8 @@ fn windows(em: &mut Emitter, lowest: Value, offsets: &[u32], mask: Value, elem: 
         let owners_of = |at: u32| (0..lanes).filter(|&lane| offsets[lane as usize] == at).collect::<Vec<u32>>();
         let owners: Vec<Vec<u32>> = (start..start + width).map(owners_of).collect();
         let mut wanted = em.b.int(Type::vector(Elem::I1, width), 0);
-        for turn in 0..owners.iter().map(Vec::len).max().unwrap_or(0) {
-            let more = em.b.shuffle(mask, nobody, owners.iter().map(|owners| *owners.get(turn).unwrap_or(&lanes)));
+        for iteration in 0..owners.iter().map(Vec::len).max().unwrap_or(0) {
+            let more = em.b.shuffle(mask, nobody, owners.iter().map(|owners| *owners.get(iteration).unwrap_or(&lanes)));
             wanted = em.b.binary(Binary::Or, wanted, more);
         }
         let address = em.b.add_bytes(lowest, (start * elem.bytes()).into());

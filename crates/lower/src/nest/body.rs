@@ -3,56 +3,55 @@
 use oarlock_ir::{Binary, Control, Value};
 
 use super::access::split;
+use super::prefetch::Prefetch;
 use super::reduce::Accumulators;
-use super::vector::Assumed;
-use super::{Axes, Nest, Run, Step};
+use super::vector::{Assumed, Step};
 use crate::bits;
-use crate::emitter::Emitter;
-use crate::prefetch::{LINE_BYTES, Prefetch};
+use crate::cost::LINE_BYTES;
+use crate::emit::{Emitter, Partition};
+use crate::schedule::{Axes, Nest, RowSchedule};
 
 #[derive(Clone, Copy)]
 pub struct Body<'a> {
     pub nest: &'a Nest,
     pub axes: &'a Axes,
+    pub schedule: &'a RowSchedule,
     pub accumulators: &'a Accumulators<'a>,
     pub prefetches: &'a [Prefetch],
-    /// Whether the copies of an unrolled loop go in step, as one wide vector. The processor overlaps long chains of
-    /// arithmetic better that way, at the price of registers.
-    pub in_step: bool,
 }
 
 impl Body<'_> {
-    pub fn analyse(&self, em: &mut Emitter, run: &mut Run) {
-        run.analyse_nest(em, self.nest);
-        run.analyse(em, self.prefetches.iter().map(|prefetch| prefetch.access.pointer));
+    pub fn analyse(&self, em: &mut Emitter, partition: &mut Partition) {
+        partition.analyse_nest(em, self.nest);
+        partition.analyse(em, self.prefetches.iter().map(|prefetch| prefetch.access.pointer));
     }
 
     /// The loop's own prefetches miss the first line of a row that is not aligned, which shows if it is short.
-    pub fn prefetch_first_lines(&self, em: &mut Emitter, run: &Run) {
+    pub fn prefetch_first_lines(&self, em: &mut Emitter, partition: &Partition) {
         for prefetch in self.prefetches {
-            if bits::size(self.axes.row) * prefetch.access.elem.bytes() >= 4 * LINE_BYTES {
+            if bits::size(self.axes.row) * prefetch.access.elem.bytes() >= em.target.costs.first_line_row_bytes {
                 let distance = em.b.binary_int(Binary::Sub, prefetch.distance, i64::from(LINE_BYTES) - 1);
-                Step::new(run, em.count(0)).prefetch(em, &Prefetch { distance, ..*prefetch });
+                Step::new(partition, em.count(0)).prefetch(em, &Prefetch { distance, ..*prefetch });
             }
         }
     }
 
-    /// Covers the run up to `end`, which is a multiple of `unroll` vectors.
+    /// Covers the partition up to `end`, which is a multiple of `unroll` vectors.
     pub fn unmasked_loop(
         &self,
         em: &mut Emitter,
-        run: &Run,
+        partition: &Partition,
         assumed: &Assumed,
         end: Value,
         unroll: u32,
         sums: &[Value],
     ) -> Vec<Value> {
         let (positions, together) =
-            (self.axes.positions(), if self.in_step && assumed.held.is_empty() { unroll } else { 1 });
+            (self.axes.positions(), if self.schedule.lockstep && assumed.hoisted.is_empty() { unroll } else { 1 });
         let bounds = [em.count(0), end, em.count(positions * unroll)];
         em.repeat(bounds, sums, |em, offset, sums| {
             let copy = |index: u32| {
-                let mut step = Step::new(run, em.b.binary_int(Binary::Add, offset, (index * positions).into()));
+                let mut step = Step::new(partition, em.b.binary_int(Binary::Add, offset, (index * positions).into()));
                 (step.assumed, step.lanes) = (Some(assumed), self.axes.lanes * together);
                 for prefetch in self.prefetches.iter().filter(|prefetch| !(prefetch.write && assumed.streams)) {
                     if (index * self.axes.lanes * prefetch.access.elem.bytes()).is_multiple_of(LINE_BYTES) {
@@ -73,7 +72,7 @@ impl Body<'_> {
     pub fn overlapping_loop(
         &self,
         em: &mut Emitter,
-        run: &Run,
+        partition: &Partition,
         assumed: &Assumed,
         [start, end]: [Value; 2],
         sums: &[Value],
@@ -82,7 +81,7 @@ impl Body<'_> {
         let last = em.b.binary(Binary::Sub, end, positions);
         em.repeat([start, end, positions], sums, |em, wanted, sums| {
             let offset = em.b.binary(Binary::SMin, wanted, last);
-            let mut step = Step::new(run, offset);
+            let mut step = Step::new(partition, offset);
             step.assumed = Some(assumed);
             self.prefetches.iter().for_each(|prefetch| step.prefetch(em, prefetch));
             let (inputs, repeated) = (self.step(em, &mut step), em.b.binary(Binary::Sub, wanted, offset));
@@ -92,11 +91,17 @@ impl Body<'_> {
         })
     }
 
-    /// Covers any part of the run, whatever its masks.
-    pub fn masked_loop(&self, em: &mut Emitter, run: &Run, bounds: [Value; 3], sums: &[Value]) -> Vec<Value> {
+    /// Covers any part of the partition, whatever its masks.
+    pub fn masked_loop(
+        &self,
+        em: &mut Emitter,
+        partition: &Partition,
+        bounds: [Value; 3],
+        sums: &[Value],
+    ) -> Vec<Value> {
         em.repeat(bounds, sums, |em, offset, sums| {
             let left = em.b.binary(Binary::Sub, bounds[1], offset);
-            let mut step = Step::new(run, offset);
+            let mut step = Step::new(partition, offset);
             step.inside = Some(left);
             self.prefetches.iter().filter(|prefetch| !prefetch.write).for_each(|prefetch| step.prefetch(em, prefetch));
             let inputs = self.step(em, &mut step);

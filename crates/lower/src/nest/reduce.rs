@@ -5,18 +5,14 @@
 
 use oarlock_ir::{Binary, Cast, Elem, Type, Value};
 
-use super::{Axes, Delivery, Nest, Point, Reduction, Store};
-use crate::combiner::{Combiner, Neutral};
-use crate::emitter::Emitter;
-use crate::expr::{Expr, Exprs, Node};
-
-/// This many reductions hide each other's latency, so that each can add its steps in turn.
-const ENOUGH_CHAINS: usize = 4;
+use crate::emit::{Emitter, Point};
+use crate::expr::{Combiner, Expr, Exprs, Neutral, Node};
+use crate::schedule::{Axes, Nest, Reduction, Store, Writeback};
 
 struct Accumulator<'a> {
     reduction: &'a Reduction,
     ops: Option<Vec<Binary>>,
-    /// The combiner for a left side that comes before the right one in its row, as in each lane's turns.
+    /// The combiner for a left side that comes before the right one in its row, as in each lane's iterations.
     in_order: Combiner,
 }
 
@@ -42,7 +38,7 @@ impl Accumulator<'_> {
         let copies_right = self.ops.is_none() && by.only_selects(&em.exprs);
         let first = |at: usize| if copies_right { em.b.select(left[count], left[at], right[at]) } else { left[at] };
         let first: Vec<Value> = (0..count).map(first).collect();
-        let mut merged = by.on_vectors(em, &first, &right[..count]);
+        let mut merged = em.combine(by, &first, &right[..count]);
         let mut choose = |em: &mut Emitter, condition: Value, otherwise: &[Value]| {
             merged.iter_mut().zip(otherwise).for_each(|(value, &other)| *value = em.b.select(condition, *value, other));
         };
@@ -62,7 +58,7 @@ impl Accumulator<'_> {
 
 impl<'a> Accumulators<'a> {
     pub fn new(em: &mut Emitter, nest: &'a Nest, axes: &Axes) -> Accumulators<'a> {
-        let goes_along_one_row = nest.reduced == axes.row && nest.rounds.is_none();
+        let goes_along_one_row = nest.reduced == axes.row && nest.batch.is_none();
         let accumulator = |reduction: &'a Reduction| {
             let rises = |&input: &Expr| {
                 matches!(em.exprs[input].node, Node::Index(_)) && em.exprs[input].bits & axes.row == axes.row
@@ -104,7 +100,7 @@ impl<'a> Accumulators<'a> {
             let combiner = &accumulator.in_order;
             let mut level: Vec<Vec<Value>> =
                 steps.iter().map(|step| step[first..][..accumulator.inputs()].to_vec()).collect();
-            if self.each.len() >= ENOUGH_CHAINS && accumulator.ops.is_some() {
+            if self.each.len() >= em.target.costs.enough_chains && accumulator.ops.is_some() {
                 result.extend(
                     level.iter().fold(sum.to_vec(), |sum, step| accumulator.merge(em, combiner, [&sum, step], only)),
                 );
@@ -113,7 +109,7 @@ impl<'a> Accumulators<'a> {
             // Short chains rather than pairs let more multiplications fuse with their additions.
             while level.len() > 1 {
                 let chain = |steps: &[Vec<Value>]| {
-                    steps[1..].iter().fold(steps[0].clone(), |sum, step| combiner.on_vectors(em, &sum, step))
+                    steps[1..].iter().fold(steps[0].clone(), |sum, step| em.combine(combiner, &sum, step))
                 };
                 level = level.chunks(if accumulator.ops.is_some() { 4 } else { 2 }).map(chain).collect();
             }
@@ -155,8 +151,8 @@ impl<'a> Accumulators<'a> {
     pub fn finish(&self, em: &mut Emitter, point: &Point, sums: &[Value]) -> Vec<Value> {
         let mut scalars = vec![];
         for (accumulator, sum, _) in self.with(sums) {
-            let (mut sum, Reduction { to, delivery, combiner, .. }) = (sum.to_vec(), accumulator.reduction);
-            let rounds = if *delivery == Delivery::CombineLanes { 0 } else { self.lanes.ilog2() };
+            let (mut sum, Reduction { to, writeback, combiner, .. }) = (sum.to_vec(), accumulator.reduction);
+            let rounds = if *writeback == Writeback::CombineLanes { 0 } else { self.lanes.ilog2() };
             for half in (0..rounds).rev().map(|log2| 1 << log2) {
                 let [low, high] =
                     [0, half].map(|at| Vec::from_iter(sum.iter().map(|&all| em.b.shuffle(all, all, at..at + half))));
@@ -167,10 +163,10 @@ impl<'a> Accumulators<'a> {
                 scalars.extend(sum);
                 continue;
             }
-            if *delivery != Delivery::Replace {
+            if *writeback != Writeback::Replace {
                 let lanes = em.b.ty(sum[0]).lanes();
                 let held: Vec<Value> = to.iter().map(|&array| em.load_at(array, point, lanes)).collect();
-                sum = combiner.on_vectors(em, &held, &sum);
+                sum = em.combine(combiner, &held, &sum);
             }
             to.iter().zip(sum).for_each(|(&array, value)| em.store_at(array, point, value));
         }
@@ -180,10 +176,10 @@ impl<'a> Accumulators<'a> {
 
 /// Turns reductions across rows into updates of their results. One that replaces them sees position 0 first.
 pub fn accumulate_in_memory(exprs: &mut Exprs, nest: &mut Nest) {
-    for Reduction { inputs, combiner, to, delivery } in std::mem::take(&mut nest.reductions) {
+    for Reduction { inputs, combiner, to, writeback } in std::mem::take(&mut nest.reductions) {
         let held: Vec<_> = to.iter().map(|&access| exprs.read(access)).collect();
         let position = exprs.position(nest.reduced);
-        let is_first = if delivery == Delivery::Replace { exprs.is_zero(position) } else { exprs.truth(false) };
+        let is_first = if writeback == Writeback::Replace { exprs.is_zero(position) } else { exprs.truth(false) };
         for ((access, input), combined) in to.into_iter().zip(&inputs).zip(combiner.on_exprs(exprs, &held, &inputs)) {
             let value = exprs.select(is_first, *input, combined);
             nest.stores.push(Store::new(exprs, access, value));
@@ -191,20 +187,18 @@ pub fn accumulate_in_memory(exprs: &mut Exprs, nest: &mut Nest) {
     }
 }
 
-impl Emitter {
-    /// Stores the neutral values that reductions across rows start from, which spares every row a select.
-    pub(super) fn clear_results(&mut self, nest: &mut Nest) {
-        for reduction in nest.reductions.iter_mut().filter(|reduction| reduction.delivery == Delivery::Replace) {
-            let Some(ops) = plain_ops(&self.exprs, reduction) else { continue };
-            for ((&array, &input), neutral) in
-                reduction.to.iter().zip(&reduction.inputs).zip(ops.into_iter().filter_map(Neutral::of))
-            {
-                let neutral = neutral.value(&mut self.b, self.exprs[input].elem.into());
-                let neutral = self.lift(neutral);
-                self.store(array, neutral);
-            }
-            reduction.delivery = Delivery::Combine;
+/// Stores the neutral values that reductions across rows start from, which spares every row a select.
+pub fn clear_results(em: &mut Emitter, nest: &mut Nest) {
+    for reduction in nest.reductions.iter_mut().filter(|reduction| reduction.writeback == Writeback::Replace) {
+        let Some(ops) = plain_ops(&em.exprs, reduction) else { continue };
+        for ((&array, &input), neutral) in
+            reduction.to.iter().zip(&reduction.inputs).zip(ops.into_iter().filter_map(Neutral::of))
+        {
+            let neutral = neutral.value(&mut em.b, em.exprs[input].elem.into());
+            let neutral = em.lift(neutral);
+            super::store(em, array, neutral);
         }
+        reduction.writeback = Writeback::Combine;
     }
 }
 

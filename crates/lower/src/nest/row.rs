@@ -1,48 +1,29 @@
-//! Which vector loops a row takes.
+//! The vector loops of a row, and the tests that choose among them at run time.
 //!
-//! Each run takes an unmasked loop if all its masks are on, and a masked loop for what is left. A run whose
+//! Each partition takes an unmasked loop if all its masks are on, and a masked loop for what is left. A partition whose
 //! masks are all off is padding: its stores vanish, and its reductions often come to a single step. A short row
 //! is taken whole if it can be.
 
-use oarlock_abi::Level;
-use oarlock_ir::{Binary, Compare, Control, Elem, Pointwise, Value};
+use oarlock_ir::{Binary, Compare, Control, Elem, Value};
 use rustc_hash::FxHashSet;
 
 use super::body::Body;
-use super::unmasked::uniform_conjuncts;
-use super::vector::Assumed;
-use super::{Axes, Nest, Point, Reduction, Run, Store, Stride, streaming};
+use super::prefetch::Prefetch;
+use super::streaming;
+use super::vector::{Assumed, uniform_conjuncts};
 use crate::bits;
-use crate::emitter::Emitter;
-use crate::expr::{Access, Data, Expr, Exprs, Node, Place};
-use crate::prefetch::Prefetch;
-
-/// Rows of up to this many vectors get a loop of fixed length, since finding their runs would show.
-const SHORT_ROW: u32 = 16;
-/// A whole row that costs up to this needs no loop.
-const UNROLLED_ROW: u32 = 48;
-/// Where masks are free, a row of up to this many vectors is quicker masked than cut…
-const MASKED_ROW: u32 = 8;
-/// …if it costs up to this, since its padding is computed too.
-const MASKED_ROW_COST: u32 = 200;
-/// In vectors.
-pub const TINY_TILE: u32 = 4;
-/// A body that costs more than this is worth skipping in padding, and its copies go in step.
-pub(super) const HEAVY: u32 = 12;
+use crate::emit::{Emitter, Partition, Point};
+use crate::expr::{Access, Expr, Node, Place};
+use crate::schedule::{Nest, Reduction, Store};
+use crate::target::FastPath;
 
 #[derive(Clone)]
 pub struct Row<'a> {
     body: Body<'a>,
     accesses: Vec<Access>,
-    cuts: FxHashSet<Expr>,
-    /// The same without the masks, if the row may be taken whole under them.
-    address_cuts: Option<FxHashSet<Expr>>,
-    /// Roughly the instructions per vector.
-    cost: u32,
-    unroll: u32,
     /// Whether the stores bypass the caches, if they can.
     streams: Option<Value>,
-    held: Vec<(Expr, Vec<Value>)>,
+    hoisted: Vec<(Expr, Vec<Value>)>,
 }
 
 /// The work that is left where all masks are off, and the condition for that.
@@ -53,58 +34,23 @@ struct Padding {
 
 impl<'a> Row<'a> {
     /// Is built ahead of the nest's outer loops.
-    pub fn new(em: &mut Emitter, body: Body<'a>, cost: u32) -> Row<'a> {
-        let (exprs, Body { nest, axes, .. }) = (&em.exprs, body);
-        let (vectors, accesses) = (bits::size(axes.row) / axes.positions(), nest.accesses(exprs));
-        // Where masks are free, a tiny tile or a narrow row is quicker masked than cut.
-        let is_tiny = vectors == 1 || vectors * axes.lanes <= 16 || (axes.outer.is_empty() && vectors <= TINY_TILE);
-        let reads_words = nest.stores.is_empty() && accesses.iter().all(|access| access.elem.bytes() >= 4);
-        let masks_loads_well = em.level == Level::Avx2 && reads_words;
-        let cut_at_masks = !(is_tiny && (em.level.has_free_masks() || masks_loads_well));
-        let masks = accesses.iter().filter(|_| cut_at_masks).map(|access| access.mask);
-        let inputs = nest.reductions.iter().flat_map(|reduction| reduction.inputs.iter().copied());
-        let tested = inputs.filter(|&input| exprs[input].elem == Elem::I1);
-        let fetched = body.prefetches.iter().map(|prefetch| &prefetch.access);
-        let pointers = accesses.iter().chain(fetched).map(|access| access.pointer);
-        let address_cuts: FxHashSet<Expr> = exprs.parts(pointers.clone()).into_iter().collect();
-        let mut cuts: FxHashSet<Expr> = exprs.parts(pointers.chain(masks).chain(tested)).into_iter().collect();
-        if em.level.has_free_masks() {
-            cuts.retain(|part| address_cuts.contains(part) || !bounds_a_remainder(exprs, *part, axes));
-        }
-        let unroll = match cost {
-            // Each copy would have an address for each piece, and they would not fit the registers.
-            _ if !axes.minor.is_empty() => 1,
-            _ if cost <= 4 * HEAVY => 4,
-            _ => 1,
+    pub fn new(em: &mut Emitter, body: Body<'a>) -> Row<'a> {
+        let Body { nest, axes, schedule, .. } = body;
+        let hoist = |&read: &Expr| {
+            let array = em.exprs.as_array(read).expect("only arrays are hoisted");
+            let vector = |index: u32| {
+                let point = Point::default().with(axes.row, em.count(index * axes.lanes));
+                em.load_at(array, &point, axes.lanes)
+            };
+            (read, (0..bits::size(axes.row) / axes.lanes).map(vector).collect())
         };
-        let may_mask = (em.level.has_free_masks() || (masks_loads_well && vectors <= TINY_TILE && cost <= HEAVY))
-            && axes.minor.is_empty()
-            && vectors <= MASKED_ROW
-            && vectors * cost <= MASKED_ROW_COST
-            && cuts.difference(&address_cuts).any(|&part| bounds_the_index(exprs, part, axes));
-        let streams = streaming::is_possible(exprs, nest, axes).then_some(em.streaming);
-        // Several vectors are narrowed in fewer instructions together.
-        let narrows = |store: &Store| store.to.elem.bytes() * axes.lanes < em.level.vector_bytes();
-        let in_step = axes.minor.is_empty()
-            && nest.rounds.is_none()
-            && (em.level.has_free_masks() || !combines_conditions(exprs, nest))
-            && (cost > HEAVY
-                || nest.stores.iter().any(narrows)
-                || nest.reductions.iter().any(|reduction| reduction.inputs.len() > 1));
-        let mut row = Row {
-            body: Body { in_step, ..body },
-            accesses,
-            cuts,
-            address_cuts: may_mask.then_some(address_cuts),
-            cost,
-            unroll: unroll.min(vectors),
-            streams,
-            held: vec![],
-        };
-        if row.is_unrolled_whole() {
-            row.held = hold_invariant_reads(em, nest, axes);
+        let hoisted = schedule.hoisted.iter().map(hoist).collect();
+        Row {
+            body,
+            accesses: nest.accesses(&em.exprs),
+            streams: schedule.may_stream.then_some(em.env.streaming),
+            hoisted,
         }
-        row
     }
 
     /// The same row, with other prefetches.
@@ -115,106 +61,99 @@ impl<'a> Row<'a> {
         Row { body: Body { prefetches, ..self.body }, ..self.clone() }
     }
 
-    fn is_unrolled_whole(&self) -> bool {
-        self.body.axes.minor.is_empty()
-            && bits::size(self.body.axes.row) / self.body.axes.lanes * self.cost <= UNROLLED_ROW
-    }
-
     pub fn emit(&self, em: &mut Emitter, point: &Point, sums: &[Value]) -> Vec<Value> {
-        let first = self.first_run(em, point, &self.cuts);
-        let in_runs = |em: &mut Emitter| self.in_runs(em, point, sums);
-        let Some(address_cuts) = &self.address_cuts else {
-            return self.whole_or(em, &first, sums, self.streams, &in_runs);
+        let first = self.first_partition(em, point, &self.body.schedule.splits);
+        let in_partitions = |em: &mut Emitter| self.in_partitions(em, point, sums);
+        let Some(address_splits) = &self.body.schedule.address_splits else {
+            return self.whole_or(em, &first, sums, self.streams, &in_partitions);
         };
         self.whole_or(em, &first, sums, self.streams, &|em| {
             let streams = self.streams.map(|streams| {
                 let suits = streaming::suits(em, &first, self.body.nest);
                 em.b.binary(Binary::And, streams, suits)
             });
-            let masked = self.first_run(em, point, address_cuts);
-            self.whole_or(em, &masked, sums, streams, &in_runs)
+            let masked = self.first_partition(em, point, address_splits);
+            self.whole_or(em, &masked, sums, streams, &in_partitions)
         })
     }
 
-    fn first_run<'r>(&'r self, em: &mut Emitter, point: &Point, cuts: &'r FxHashSet<Expr>) -> Run<'r> {
+    fn first_partition<'r>(&'r self, em: &mut Emitter, point: &Point, splits: &'r FxHashSet<Expr>) -> Partition<'r> {
         let (axes, zero) = (self.body.axes, em.count(0));
-        let mut run = Run::new(em, axes, point.with(axes.row, zero), Some(cuts));
-        self.body.analyse(em, &mut run);
-        run
+        let mut partition = Partition::new(em, axes, point.with(axes.row, zero), Some(splits));
+        self.body.analyse(em, &mut partition);
+        partition
     }
 
-    fn is_short(&self) -> bool {
-        let axes = self.body.axes;
-        bits::size(axes.row) <= axes.positions() * if axes.outer.is_empty() { TINY_TILE } else { SHORT_ROW }
-    }
-
-    /// A loop of fixed length if `run` is all of a short row, and is not one that `streams`.
+    /// A loop of fixed length if `partition` is all of a short row, and is not one that `streams`.
     fn whole_or(
         &self,
         em: &mut Emitter,
-        run: &Run,
+        partition: &Partition,
         sums: &[Value],
         streams: Option<Value>,
         otherwise: &dyn Fn(&mut Emitter) -> Vec<Value>,
     ) -> Vec<Value> {
         let axes = self.body.axes;
         let (length, cached) = (bits::size(axes.row), streams.map(|streams| em.b.not(streams)));
-        let (assumed, unmasked) = self.body.unmasked(em, run, false);
-        let assumed = Assumed { held: self.held.clone(), ..assumed };
-        let reaches_end = em.b.compare_int(Compare::Eq, run.last, i64::from(length) - 1);
-        let whole = em.all([reaches_end, unmasked, run.exact].into_iter().chain(cached));
-        let is_worth_trying = self.is_short() || self.address_cuts.is_some() || em.b.bits_of(whole).is_some();
+        let (assumed, unmasked) = self.body.unmasked(em, partition, false);
+        let assumed = Assumed { hoisted: self.hoisted.clone(), ..assumed };
+        let reaches_end = em.b.compare_int(Compare::Eq, partition.last, i64::from(length) - 1);
+        let whole = em.all([reaches_end, unmasked, partition.exact].into_iter().chain(cached));
+        let is_worth_trying =
+            self.body.schedule.tries_whole || (em.b.bits_of(whole).is_some() && em.target.allows(FastPath::WholeRow));
         let whole = if is_worth_trying { whole } else { em.b.int(Elem::I1, 0) };
         // Without the hint, the loops of the general case would take the registers.
-        let is_cut = em.b.not(whole);
-        let is_cut = em.rarely(is_cut);
-        em.branch(is_cut, |em, is_cut| {
-            if is_cut {
+        let is_split = em.b.not(whole);
+        let is_split = em.rarely(is_split);
+        em.branch(is_split, |em, is_split| {
+            if is_split {
                 return otherwise(em);
             }
             let end = em.count(length);
-            self.body.prefetch_first_lines(em, run);
-            let at_once = self.at_once(em, run, self.body.nest, end, sums);
-            let unroll = if self.is_unrolled_whole() { length / axes.lanes } else { self.unroll };
-            at_once.unwrap_or_else(|| self.body.unmasked_loop(em, run, &assumed, end, unroll, sums))
+            self.body.prefetch_first_lines(em, partition);
+            let at_once = self.at_once(em, partition, self.body.nest, end, sums);
+            let unroll =
+                if self.body.schedule.is_unrolled_whole { length / axes.lanes } else { self.body.schedule.unroll };
+            at_once.unwrap_or_else(|| self.body.unmasked_loop(em, partition, &assumed, end, unroll, sums))
         })
     }
 
-    fn in_runs(&self, em: &mut Emitter, point: &Point, sums: &[Value]) -> Vec<Value> {
+    fn in_partitions(&self, em: &mut Emitter, point: &Point, sums: &[Value]) -> Vec<Value> {
         let (row, zero) = (self.body.axes.row, em.count(0));
-        let unroll = if self.is_short() { 1 } else { self.unroll };
+        let unroll = self.body.schedule.partition_unroll;
         let state = em.do_while(&[&[zero], sums].concat(), |em, state| {
-            let (taken, sums) = self.run(em, point.with(row, state[0]), unroll, &state[1..]);
+            let (taken, sums) = self.partition(em, point.with(row, state[0]), unroll, &state[1..]);
             let next = em.b.binary(Binary::Add, state[0], taken);
             (em.b.compare_int(Compare::SLt, next, bits::size(row).into()), [vec![next], sums].concat())
         });
         state[1..].to_vec()
     }
 
-    /// Emits one run, and returns its length and the new sums.
-    fn run(&self, em: &mut Emitter, point: Point, unroll: u32, sums: &[Value]) -> (Value, Vec<Value>) {
-        let mut run = Run::new(em, self.body.axes, point.clone(), Some(&self.cuts));
-        self.accesses.iter().for_each(|access| run.analyse_mask(em, access.mask));
-        let padding = self.padding(em, &mut run);
+    /// Emits one partition, and returns its length and the new sums.
+    fn partition(&self, em: &mut Emitter, point: Point, unroll: u32, sums: &[Value]) -> (Value, Vec<Value>) {
+        let mut partition = Partition::new(em, self.body.axes, point.clone(), Some(&self.body.schedule.splits));
+        self.accesses.iter().for_each(|access| partition.analyse_mask(em, access.mask));
+        let padding = self.padding(em, &mut partition);
         let padded = match &padding {
-            Some(padding) => em.all([padding.applies, run.exact]),
+            Some(padding) => em.all([padding.applies, partition.exact]),
             None => em.b.int(Elem::I1, 0),
         };
         let results = em.branch(padded, |em, padded| {
-            // Addresses are analysed only now, since those that nobody uses should not cut the padding.
+            // Addresses are analysed only now, since those that nobody uses should not split the padding.
             if let Some(padding) = padding.as_ref().filter(|_| padded) {
-                let length = run.length(em);
-                return [vec![length], self.pad(em, &run, &padding.nest, length, sums)].concat();
+                let length = partition.length(em);
+                return [vec![length], self.pad(em, &partition, &padding.nest, length, sums)].concat();
             }
-            self.body.analyse(em, &mut run);
-            let streams = self.streams.and_then(|streams| streaming::align(em, &mut run, self.body.nest, streams));
-            let length = run.length(em);
-            let sums = em.branch(run.exact, |em, exact| {
+            self.body.analyse(em, &mut partition);
+            let streams =
+                self.streams.and_then(|streams| streaming::align(em, &mut partition, self.body.nest, streams));
+            let length = partition.length(em);
+            let sums = em.branch(partition.exact, |em, exact| {
                 if exact {
-                    let at_once = self.at_once(em, &run, self.body.nest, length, sums);
-                    return at_once.unwrap_or_else(|| self.active(em, &run, length, unroll, streams, sums));
+                    let at_once = self.at_once(em, &partition, self.body.nest, length, sums);
+                    return at_once.unwrap_or_else(|| self.active(em, &partition, length, unroll, streams, sums));
                 }
-                let mut plain = Run::new(em, self.body.axes, point.clone(), None);
+                let mut plain = Partition::new(em, self.body.axes, point.clone(), None);
                 self.body.analyse(em, &mut plain);
                 let bounds = [em.count(0), length, em.count(self.body.axes.positions())];
                 self.body.masked_loop(em, &plain, bounds, sums)
@@ -227,14 +166,14 @@ impl<'a> Row<'a> {
     fn active(
         &self,
         em: &mut Emitter,
-        run: &Run,
+        partition: &Partition,
         length: Value,
         unroll: u32,
         streams: Option<Value>,
         sums: &[Value],
     ) -> Vec<Value> {
         let (axes, zero) = (self.body.axes, em.count(0));
-        let (mut assumed, unmasked) = self.body.unmasked(em, run, !em.level.has_free_masks());
+        let (mut assumed, unmasked) = self.body.unmasked(em, partition, self.body.schedule.redirects_loads);
         let unmasked = if bits::size(axes.row) > axes.positions() { unmasked } else { em.b.int(Elem::I1, 0) };
         let streams = streams.unwrap_or_else(|| em.b.int(Elem::I1, 0));
         let state = em.branch(streams, |em, streams| {
@@ -242,22 +181,22 @@ impl<'a> Row<'a> {
             let unroll = if streams { streaming::vectors_per_line(self.body.nest, axes).max(unroll) } else { unroll };
             let full = em.b.binary_int(Binary::And, length, -i64::from(axes.positions() * unroll));
             let full = em.b.select(unmasked, full, zero);
-            [vec![full], self.body.unmasked_loop(em, run, &assumed, full, unroll, sums)].concat()
+            [vec![full], self.body.unmasked_loop(em, partition, &assumed, full, unroll, sums)].concat()
         });
         let (mut done, mut sums) = (state[0], state[1..].to_vec());
-        if !em.level.has_free_masks() && self.cost <= 4 * HEAVY && em.b.bits_of(unmasked) != Some(0) {
+        if self.body.schedule.has_unmasked_tail && em.b.bits_of(unmasked) != Some(0) {
             // A vector must not move back into lines that bypassed the caches.
             let floor = em.b.select(streams, done, zero);
             let end = self.unmasked_end(em, floor, length);
             let end = em.b.select(unmasked, end, zero);
             assumed.streams = false;
-            (sums, done) = (self.body.overlapping_loop(em, run, &assumed, [done, end], &sums), end);
+            (sums, done) = (self.body.overlapping_loop(em, partition, &assumed, [done, end], &sums), end);
         }
         let bounds = [done, length, em.count(axes.positions())];
-        self.body.masked_loop(em, run, bounds, &sums)
+        self.body.masked_loop(em, partition, bounds, &sums)
     }
 
-    /// How far whole vectors, none of which begins before `floor`, can cover a run. Masks are slow before AVX-512.
+    /// How far whole vectors, none of which begins before `floor`, can cover a partition.
     fn unmasked_end(&self, em: &mut Emitter, floor: Value, length: Value) -> Value {
         let (nest, positions) = (self.body.nest, i64::from(self.body.axes.positions()));
         let whole = em.b.binary_int(Binary::And, length, -positions);
@@ -268,14 +207,14 @@ impl<'a> Row<'a> {
         em.b.select(has_vector, length, whole)
     }
 
-    fn padding(&self, em: &mut Emitter, run: &mut Run) -> Option<Padding> {
+    fn padding(&self, em: &mut Emitter, partition: &mut Partition) -> Option<Padding> {
         let (off, mut known, mut conditions) = (em.exprs.truth(false), vec![], vec![]);
         // Where every store is off, it does not matter that a load of each column's weight is still on.
         let stores = &self.accesses[..self.body.nest.stores.len()];
         let stores_decide = self.body.nest.reductions.is_empty()
-            && stores.iter().all(|store| !uniform_conjuncts(em, run, store.mask).is_empty());
+            && stores.iter().all(|store| !uniform_conjuncts(em, partition, store.mask).is_empty());
         for access in if stores_decide { stores } else { &self.accesses } {
-            let uniform = uniform_conjuncts(em, run, access.mask);
+            let uniform = uniform_conjuncts(em, partition, access.mask);
             // A mask of the outer loops alone, as on a per-row scale, stays on in a row's padding.
             if uniform.is_empty() || em.exprs[access.pointer].bits & self.body.axes.row == 0 {
                 continue;
@@ -296,18 +235,25 @@ impl<'a> Row<'a> {
         nest.stores.retain(|store| !changes_nothing(em, store));
         // Analysis makes the uniform loads at once, also where there is no padding, so none may be of its own making.
         let has_new_load = em.exprs.loads(nest.roots()).iter().any(|load| !self.accesses.contains(load));
-        let is_quick_masked = em.level.has_free_masks() && self.cost <= HEAVY && !nest.stores.is_empty();
-        if conditions.is_empty() || has_new_load || is_quick_masked {
+        let is_quick_masked = self.body.schedule.masks_padded_stores && !nest.stores.is_empty();
+        if conditions.is_empty() || has_new_load || is_quick_masked || !self.body.schedule.skips_padding {
             return None;
         }
-        run.analyse_nest(em, &nest);
+        partition.analyse_nest(em, &nest);
         Some(Padding { nest, applies: em.all(conditions) })
     }
 
-    /// The new sums, if the nest only reduces values that are constant along the run.
-    fn at_once(&self, em: &mut Emitter, run: &Run, nest: &Nest, length: Value, sums: &[Value]) -> Option<Vec<Value>> {
+    /// The new sums, if the nest only reduces values that are constant along the partition.
+    fn at_once(
+        &self,
+        em: &mut Emitter,
+        partition: &Partition,
+        nest: &Nest,
+        length: Value,
+        sums: &[Value],
+    ) -> Option<Vec<Value>> {
         let inputs = nest.reductions.iter().flat_map(|reduction| &reduction.inputs);
-        let inputs: Vec<Value> = inputs.map(|&input| run.uniform(input)).collect::<Option<_>>()?;
+        let inputs: Vec<Value> = inputs.map(|&input| partition.uniform(input)).collect::<Option<_>>()?;
         let count = nest
             .stores
             .is_empty()
@@ -315,79 +261,30 @@ impl<'a> Row<'a> {
         self.body.accumulators.add_copies(em, sums, &inputs, count)
     }
 
-    fn pad(&self, em: &mut Emitter, run: &Run, nest: &Nest, length: Value, sums: &[Value]) -> Vec<Value> {
-        if let Some(sums) = self.at_once(em, run, nest, length, sums) {
+    fn pad(&self, em: &mut Emitter, partition: &Partition, nest: &Nest, length: Value, sums: &[Value]) -> Vec<Value> {
+        if let Some(sums) = self.at_once(em, partition, nest, length, sums) {
             return sums;
         }
         let mut bounds = [em.count(0), length, em.count(self.body.axes.positions())];
-        if nest.stores.is_empty() && nest.reductions.iter().all(|reduction| only_ends_count(em, run, reduction)) {
-            bounds[2] = em.b.binary_int(Binary::UMax, run.last, 1);
+        if nest.stores.is_empty() && nest.reductions.iter().all(|reduction| only_ends_count(em, partition, reduction)) {
+            bounds[2] = em.b.binary_int(Binary::UMax, partition.last, 1);
         }
         let body = Body { nest, prefetches: &[], ..self.body };
         // The padding of results that accumulate in memory is updated for every row.
         if nest.reduces_across(self.body.axes.row) {
-            let ((assumed, unmasked), step) = (body.unmasked(em, run, false), self.body.axes.positions() * self.unroll);
+            let ((assumed, unmasked), step) =
+                (body.unmasked(em, partition, false), self.body.axes.positions() * self.body.schedule.unroll);
             let full = em.b.binary_int(Binary::And, length, -i64::from(step));
             bounds[0] = em.b.select(unmasked, full, bounds[0]);
-            body.unmasked_loop(em, run, &assumed, bounds[0], self.unroll, sums);
+            body.unmasked_loop(em, partition, &assumed, bounds[0], self.body.schedule.unroll, sums);
         }
-        body.masked_loop(em, run, bounds, sums)
+        body.masked_loop(em, partition, bounds, sums)
     }
 }
 
-/// Without mask registers, LLVM packs the conditions of a wide vector into bytes to combine them, and unpacks the result.
-fn combines_conditions(exprs: &Exprs, nest: &Nest) -> bool {
-    let combines = |part: Expr| {
-        let Data { node, elem, ref args, .. } = exprs[part];
-        elem == Elem::I1
-            && matches!(node, Node::Map(Pointwise::Binary(Binary::And | Binary::Or)))
-            && args.iter().all(|&arg| exprs[arg].has_load && exprs[arg].bits != 0)
-    };
-    exprs.parts(nest.roots()).into_iter().any(combines)
-}
-
-/// Such a bound cuts every row. One that moves with the tile cuts only the last.
-pub(super) fn bounds_the_index(exprs: &Exprs, expr: Expr, axes: &Axes) -> bool {
-    let is_index = |&arg: &Expr| matches!(exprs[arg].node, Node::Index(_)) && exprs[arg].bits & axes.row != 0;
-    exprs[expr].elem == Elem::I1 && exprs[expr].args.iter().any(is_index)
-}
-
-/// Such a bound, as in padding or concatenation by flat indices, would cut every period again.
-fn bounds_a_remainder(exprs: &Exprs, expr: Expr, axes: &Axes) -> bool {
-    let is_remainder = |part: Expr| {
-        matches!(exprs[part].node, Node::Map(Pointwise::Binary(Binary::SRem | Binary::URem)))
-            && exprs[part].bits & axes.row != 0
-    };
-    exprs[expr].elem == Elem::I1 && exprs.parts([expr]).into_iter().any(is_remainder)
-}
-
-/// Loads the scratch arrays that every row reads alike into up to half of the registers.
-fn hold_invariant_reads(em: &mut Emitter, nest: &Nest, axes: &Axes) -> Vec<(Expr, Vec<Value>)> {
-    let (vectors, writes) = (bits::size(axes.row) / axes.lanes, nest.writes());
-    let is_invariant = |&read: &Expr| {
-        em.exprs[read].bits == axes.row
-            && axes.lanes > 1
-            && em.exprs.as_array(read).is_some_and(|array| {
-                em.exprs.stride(array, axes.row) == Stride::Known(1)
-                    && writes.iter().all(|write| write.place != array.place)
-            })
-    };
-    let room = if axes.outer.is_empty() { 0 } else { em.level.vector_registers() / 2 / vectors };
-    let reads: Vec<Expr> = em.exprs.parts(nest.roots()).into_iter().filter(is_invariant).take(room as usize).collect();
-    let hold = |read: Expr| {
-        let array = em.exprs.as_array(read).expect("only arrays are held");
-        let vector = |index: u32| {
-            let point = Point::default().with(axes.row, em.count(index * axes.lanes));
-            em.load_at(array, &point, axes.lanes)
-        };
-        (read, (0..vectors).map(vector).collect())
-    };
-    reads.into_iter().map(hold).collect()
-}
-
-/// Whether the first or last element of the run is sure to win, as in the padding of an argmax.
-fn only_ends_count(em: &Emitter, run: &Run, reduction: &Reduction) -> bool {
-    let mut changing = reduction.inputs.iter().enumerate().filter(|(_, input)| run.uniform(**input).is_none());
+/// Whether the first or last element of the partition is sure to win, as in the padding of an argmax.
+fn only_ends_count(em: &Emitter, partition: &Partition, reduction: &Reduction) -> bool {
+    let mut changing = reduction.inputs.iter().enumerate().filter(|(_, input)| partition.uniform(**input).is_none());
     match (changing.next(), changing.next()) {
         (Some((index, &input)), None) => {
             matches!(em.exprs[input].node, Node::Index(_)) && reduction.combiner.selects_by_order_of(&em.exprs, index)

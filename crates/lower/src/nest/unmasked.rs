@@ -1,49 +1,48 @@
-//! When a run can take a loop without masks.
+//! When a partition can take a loop without masks.
 
 use oarlock_abi::Context;
 use oarlock_ir::{Compare, Elem, LoopOp, Value};
 
 use super::access::may_be_contiguous;
 use super::body::Body;
-use super::run::Form;
-use super::vector::Assumed;
-use super::{Run, Step};
+use super::vector::{Assumed, Step, uniform_conjuncts};
 use crate::bits;
-use crate::emitter::Emitter;
+use crate::emit::{Emitter, Form, Partition};
 use crate::expr::{Access, Expr};
 
 impl Body<'_> {
-    /// What the unmasked loop may assume, and the condition for that. With `diverts`, a load that gives zeros may be
+    /// What the unmasked loop may assume, and the condition for that. With `redirects`, a load that gives zeros may be
     /// off while the stores are on, as at the border of a convolution.
-    pub fn unmasked(&self, em: &mut Emitter, run: &Run, diverts: bool) -> (Assumed, Value) {
+    pub fn unmasked(&self, em: &mut Emitter, partition: &Partition, redirects: bool) -> (Assumed, Value) {
         let (mut assumed, mut conditions) = (Assumed::default(), vec![]);
         let stores = self.nest.stores.iter().map(|store| (None, store.to));
         let loads = em.exprs.parts(self.nest.roots()).into_iter();
         let loads = loads.filter_map(|part| Some((Some(part), em.exprs.as_load(part)?)));
         for (load, access) in stores.chain(loads).collect::<Vec<_>>() {
-            // A scalar load is made once for the run, under its own mask.
-            if load.is_some() && run.uniform(access.pointer).is_some() && run.uniform(access.mask).is_some() {
+            // A scalar load is made once for the partition, under its own mask.
+            if load.is_some() && partition.uniform(access.pointer).is_some() && partition.uniform(access.mask).is_some()
+            {
                 continue;
             }
             let (mut start, size) = (None, access.elem.bytes().into());
-            if let Form::Linear(line) = run.known(access.pointer) {
-                let is_guarded = self.axes.minor.is_empty() && may_be_contiguous(em, access, line.step);
+            if let Form::Affine(affine) = partition.known(access.pointer) {
+                let is_guarded = self.axes.minor.is_empty() && may_be_contiguous(em, access, affine.step);
                 if is_guarded {
                     assumed.contiguous.push(access.pointer);
-                    conditions.push(em.b.compare_int(Compare::Eq, line.step, size));
+                    conditions.push(em.b.compare_int(Compare::Eq, affine.step, size));
                 }
-                let offsets = line.minor.iter().copied().chain(em.b.int_of(line.step));
-                let is_dense = offsets.eq((0..=line.minor.len() as i64).map(|lane| lane * size));
-                start = (is_guarded || is_dense).then_some(line.start);
+                let offsets = affine.minor.iter().copied().chain(em.b.int_of(affine.step));
+                let is_dense = offsets.eq((0..=affine.minor.len() as i64).map(|lane| lane * size));
+                start = (is_guarded || is_dense).then_some(affine.start);
             }
-            let mut open = uniform_conjuncts(em, run, access.mask);
+            let mut open = uniform_conjuncts(em, partition, access.mask);
             let is_all_uniform = open.len() == em.exprs.conjuncts(access.mask).len();
-            open.extend(self.narrow_conjuncts(em, run, access.mask));
+            open.extend(self.narrow_conjuncts(em, partition, access.mask));
             open.retain(|(conjunct, _)| !assumed.true_masks.contains(conjunct));
             match load.zip(start) {
-                Some((load, start)) if diverts && is_all_uniform && self.may_read_zeros(em, load, access) => {
+                Some((load, start)) if redirects && is_all_uniform && self.may_read_zeros(em, load, access) => {
                     let is_on = em.all(open.into_iter().map(|(_, holds)| holds));
-                    assumed.diverted.push((load, em.b.select(is_on, start, em.zeros)));
+                    assumed.redirected.push((load, em.b.select(is_on, start, em.env.zeros)));
                 }
                 _ => open.into_iter().for_each(|(conjunct, holds)| {
                     assumed.true_masks.push(conjunct);
@@ -55,14 +54,14 @@ impl Body<'_> {
     }
 
     /// The parts of a mask that differ only along the narrow axes, each with whether it is on in every lane.
-    fn narrow_conjuncts(&self, em: &mut Emitter, run: &Run, mask: Expr) -> Vec<(Expr, Value)> {
+    fn narrow_conjuncts(&self, em: &mut Emitter, partition: &Partition, mask: Expr) -> Vec<(Expr, Value)> {
         let (mut conjuncts, minor) = (em.exprs.conjuncts(mask), self.axes.minor_bits());
         conjuncts.retain(|&part| {
             let data = &em.exprs[part];
-            !em.level.has_free_masks() && data.bits & minor != 0 && data.bits & self.axes.row == 0 && !data.has_load
+            !em.target.has_free_masks() && data.bits & minor != 0 && data.bits & self.axes.row == 0 && !data.has_load
         });
         let everywhere = |part: Expr| {
-            let holds = Step::new(run, em.count(0)).value(em, part);
+            let holds = Step::new(partition, em.count(0)).value(em, part);
             let fails = em.b.not(holds);
             let fails_somewhere = em.b.op(LoopOp::Any, &[fails], Elem::I1);
             (part, em.b.not(fails_somewhere))
@@ -78,9 +77,4 @@ impl Body<'_> {
             && !self.nest.stores.is_empty()
             && !self.nest.reduces_across(self.axes.row)
     }
-}
-
-/// The parts of a mask that are constant along the run.
-pub fn uniform_conjuncts(em: &mut Emitter, run: &Run, mask: Expr) -> Vec<(Expr, Value)> {
-    em.exprs.conjuncts(mask).into_iter().filter_map(|part| Some((part, run.uniform(part)?))).collect()
 }

@@ -1,24 +1,24 @@
 //! Atomic float additions whose results nobody reads. Each is a compare-and-swap, so neighbours share one.
 
-use oarlock_abi::Level;
 use oarlock_ir::{Atomic, Binary, Cast, Compare, Control, Elem, LoopOp, Ordering, Type, Value};
 
 use super::Walker;
-use crate::emitter::Emitter;
+use crate::emit::{Emitter, Point};
 use crate::expr::{Access, Expr};
-use crate::nest::Point;
+use crate::target::FastPath;
 
 /// The widest compare-and-swap, which must be aligned.
 const BLOCK_BYTES: u32 = 16;
 /// Stands for the address of a lane that is masked off.
 const NOWHERE: i64 = -1;
-/// A locked instruction waits for its line, and nothing after it starts meanwhile.
-const LEAD_BYTES: i64 = 512;
 
 impl Walker<'_> {
     pub(super) fn can_add_in_blocks(&self, ty: Type) -> bool {
-        let has_wide_swap = !matches!(self.em.level, Level::Baseline | Level::Neon);
-        has_wide_swap && matches!(ty.elem, Elem::F32 | Elem::F64) && ty.lanes() * ty.elem.bytes() >= 4 * BLOCK_BYTES
+        let costs = &self.em.target.costs;
+        self.em.target.allows(FastPath::WideAtomics)
+            && costs.has_wide_swap
+            && matches!(ty.elem, Elem::F32 | Elem::F64)
+            && ty.lanes() * ty.elem.bytes() >= costs.smallest_wide_swap_bytes
     }
 
     /// Lanes are still added in order.
@@ -38,7 +38,7 @@ impl Walker<'_> {
             let first = em.load_at(addresses, &point, 1);
             let add = |em: &mut Emitter, count: u32| {
                 let (pointer, terms) = (em.b.cast(Cast::Bitcast, first, Elem::Ptr), em.load_at(terms, &point, count));
-                let later = em.b.add_bytes(pointer, LEAD_BYTES);
+                let later = em.b.add_bytes(pointer, em.target.costs.atomic_lead_bytes);
                 if count > 1 {
                     em.b.effect(LoopOp::Prefetch { level: 1, write: true }, &[later]);
                 }

@@ -5,13 +5,13 @@ use oarlock_ir::{Binary, Compare, Control, Elem, Inst, LoopOp, Op, Region, Value
 
 use super::Walker;
 use super::product::InPlace;
+use crate::analysis::polling;
+use crate::emit::Progress;
 use crate::expr::Access;
 use crate::notes::Slowdown;
-use crate::polling::polling;
-use crate::waiting::Progress;
 
 /// Where a `for` loop stands.
-pub struct Turn {
+pub struct Iteration {
     pub progress: Progress,
     /// The kernel's loop variable.
     pub variable: Value,
@@ -52,17 +52,17 @@ impl<'a> Walker<'a> {
     fn receive(&mut self, values: &[Value], slots: &Slots, scalars: &[Value]) {
         let mut scalars = scalars.iter();
         for (value, slot) in values.iter().zip(slots) {
-            self.recipes[value.index()] = Some(match slot {
+            self.bindings[value.index()] = Some(match slot {
                 Some(array) => self.em.exprs.read(*array),
                 None => self.em.lift(*scalars.next().expect("each scalar was passed")),
             });
         }
     }
 
-    /// A region's recipes hold scalars that do not outlive it, so a later look at its masks must not find them.
+    /// A region's expressions hold scalars that do not outlive it, so a later look at its masks must not find them.
     fn forget(&mut self, region: &Region) {
         let defined = region.insts.iter().flat_map(|inst| &inst.results).chain(&region.args);
-        defined.for_each(|value| self.recipes[value.index()] = None);
+        defined.for_each(|value| self.bindings[value.index()] = None);
     }
 
     pub(super) fn branch_on(&mut self, inst: &'a Inst) {
@@ -86,7 +86,7 @@ impl<'a> Walker<'a> {
         let in_place = self.dots_in_place(inst, &mut slots);
         let initial = [vec![self.em.count(0)], self.pass(&inst.operands[3..], &slots)].concat();
         self.em.scratch.enter_loop();
-        let foreseen = self.em.successors.len();
+        let outside = self.em.prefetch_plan.lookahead.len();
         let last = self.repeat(bounds, &initial, |this, index, carried| {
             let b = &mut this.em.b;
             let next_index = b.binary(Binary::Add, index, bounds[2]);
@@ -95,13 +95,13 @@ impl<'a> Walker<'a> {
             this.bind_scalars(&body.args[..1], &[index]);
             this.receive(&body.args[1..], &slots, &carried[1..]);
             let (variable, end_and_step) = (body.args[0], [bounds[1], bounds[2]]);
-            let loop_depth = this.plan[variable].loop_depth;
+            let loop_depth = this.analysis[variable].loop_depth;
             let progress = Progress { number, is_last, index };
-            this.walk(body, Some(Turn { progress, variable, end_and_step, loop_depth, in_place }));
+            this.walk(body, Some(Iteration { progress, variable, end_and_step, loop_depth, in_place }));
             [vec![next_number], this.pass(&body.yields, &slots)].concat()
         });
         self.forget(body);
-        self.em.successors.truncate(foreseen);
+        self.em.prefetch_plan.lookahead.truncate(outside);
         self.em.scratch.leave_loop();
         self.receive(&inst.results, &slots, &last[1..]);
     }
@@ -162,7 +162,7 @@ impl<'a> Walker<'a> {
 
     /// Calls a helper whose answer says whether to stop.
     pub(super) fn call_or_stop(&mut self, helper: Helper, words: &[Value]) {
-        let (b, context) = (&mut self.em.b, self.em.context);
+        let (b, context) = (&mut self.em.b, self.em.env.context);
         let answer = b.op(LoopOp::Call(helper), &[&[context], words].concat(), Elem::I64);
         let go_on = b.compare_int(Compare::Eq, answer, 0);
         let stop = b.not(go_on);

@@ -1,25 +1,27 @@
-//! A store into memory that its own recipe reads. It needs no copy if each position reads just the element that it
+//! A store into memory that its own expression reads. It needs no copy if each position reads just the element that it
 //! writes, and no two write the same.
 
 use oarlock_ir::{Binary, Cast, Pointwise};
 
 use super::Walker;
 use crate::bits::{self, Bits};
-use crate::expr::{Access, Expr, Exprs, Node};
-use crate::nest::{Nest, Stride};
+use crate::expr::{Access, Expr, Exprs, Node, Stride};
 use crate::notes::Slowdown;
+use crate::schedule::Nest;
+use crate::target::FastPath;
 
 /// Offsets that span less than this stay distinct when they wrap at 32 bits.
 const WIDEST_SPAN: u64 = 1 << 31;
 
 impl Walker<'_> {
     /// Moves to scratch what the one store of `nest` might overwrite before it has read it.
-    pub(super) fn keep_overwritten(&mut self, nest: &mut Nest) {
+    pub(super) fn materialise_overwritten(&mut self, nest: &mut Nest) {
         loop {
             let (exprs, to) = (&self.em.exprs, nest.stores[0].to);
             let is_own = |read: Access| {
                 (read.pointer, read.elem.bytes()) == (to.pointer, to.elem.bytes())
                     && is_one_to_one(exprs, to, nest.domain)
+                    && self.em.target.allows(FastPath::InPlaceStore)
             };
             let is_at_risk = |&part: &Expr| {
                 exprs.as_load(part).is_some_and(|read| read.place.may_overlap(to.place) && !is_own(read))
@@ -28,7 +30,7 @@ impl Walker<'_> {
             if exprs[load].bits != 0 {
                 self.em.note(exprs[load].loc, Slowdown::Buffered);
             }
-            let kept = self.keep(load);
+            let kept = self.materialise(load);
             nest.map_roots(|root| self.em.exprs.replace(root, &[(load, kept)]));
         }
     }

@@ -1,14 +1,14 @@
-//! Goes through a program in order. Each value becomes a recipe: a scalar is computed at once, and a tile only
+//! Goes through a program in order. Each value becomes an expression: a scalar is computed at once, and a tile only
 //! when something needs its elements.
 
 mod atomic_sum;
 mod control;
 mod demand;
-mod foresee;
 mod in_place;
+mod lazy;
+mod lookahead;
 mod product;
 mod queue;
-mod recipe;
 mod reduce;
 mod row_sums;
 mod scan;
@@ -19,25 +19,14 @@ use oarlock_ir::{
     Binary, Builder, Cast, Compare, Control, Elem, Function, Inst, LoopOp, Op, Region, TileOp, Type, Value,
 };
 
-use self::control::Turn;
+use self::control::Iteration;
 use self::queue::Queue;
+use crate::analysis::{Analysis, is_arithmetic};
 use crate::bits::{self, BitMap};
-use crate::emitter::Emitter;
+use crate::emit::{Emitter, Point};
 use crate::expr::{Access, Expr, Node, Place};
-use crate::nest::{Nest, Point, Stride};
 use crate::notes::Slowdown;
-use crate::plan::{Plan, is_arithmetic};
-
-/// A recipe that costs this much is kept in scratch rather than followed by several sinks…
-const WORTH_KEEPING: u32 = 8;
-/// …or, from this much, rather than followed again for each copy of a broadcast.
-const WORTH_KEEPING_FOR_BROADCAST: u32 = 3;
-/// …or, from this much, rather than copied for both halves of a split. Each stage of a butterfly would double it.
-const WORTH_KEEPING_FOR_SPLIT: u32 = 16;
-/// Recipes are followed by recursion…
-const DEEPEST_RECIPE: u32 = 256;
-/// …and their code is repeated in each version of a loop. Views of one tile can double the parts at every step.
-const MOST_PARTS: usize = 1024;
+use crate::schedule::{Nest, is_costly, is_too_large};
 
 /// The running program's place in its launch.
 #[derive(Clone, Copy)]
@@ -74,13 +63,13 @@ impl Launch {
 pub struct Walker<'a> {
     em: &'a mut Emitter,
     kernel: &'a Function,
-    plan: &'a Plan<'a>,
+    analysis: &'a Analysis<'a>,
     launch: Launch,
     /// Indexed by the kernel's values.
-    recipes: Vec<Option<Expr>>,
+    bindings: Vec<Option<Expr>>,
     queue: Queue,
     /// Set while the body of a `for` is walked, but not the regions within it.
-    turn: Option<Turn>,
+    iteration: Option<Iteration>,
     /// How many regions are being walked, the kernel's body among them.
     regions: u32,
     /// Set inside a loop that does nothing but poll.
@@ -95,16 +84,22 @@ impl AsMut<Builder> for Walker<'_> {
 
 impl<'a> Walker<'a> {
     /// Emits one program.
-    pub fn run(em: &'a mut Emitter, kernel: &'a Function, plan: &'a Plan<'a>, launch: Launch, arguments: &[Value]) {
-        let recipes = vec![None; kernel.types.len()];
+    pub fn run(
+        em: &'a mut Emitter,
+        kernel: &'a Function,
+        analysis: &'a Analysis<'a>,
+        launch: Launch,
+        arguments: &[Value],
+    ) {
+        let bindings = vec![None; kernel.types.len()];
         let mut walker = Walker {
             em,
             kernel,
-            plan,
+            analysis,
             launch,
-            recipes,
+            bindings,
             queue: Queue::default(),
-            turn: None,
+            iteration: None,
             regions: 0,
             enclosing_wait: None,
         };
@@ -113,8 +108,8 @@ impl<'a> Walker<'a> {
         walker.flush();
     }
 
-    fn walk(&mut self, region: &'a Region, turn: Option<Turn>) {
-        let (outer, loc) = (std::mem::replace(&mut self.turn, turn), self.em.b.loc);
+    fn walk(&mut self, region: &'a Region, iteration: Option<Iteration>) {
+        let (outer, loc) = (std::mem::replace(&mut self.iteration, iteration), self.em.b.loc);
         self.regions += 1;
         for inst in &region.insts {
             self.em.scratch.tick();
@@ -122,7 +117,7 @@ impl<'a> Walker<'a> {
             self.inst(inst);
         }
         self.em.at(loc);
-        (self.turn, self.regions) = (outer, self.regions - 1);
+        (self.iteration, self.regions) = (outer, self.regions - 1);
     }
 
     fn ty(&self, value: Value) -> Type {
@@ -130,10 +125,10 @@ impl<'a> Walker<'a> {
     }
 
     fn get(&mut self, value: Value) -> Expr {
-        if self.recipes[value.index()].is_none() {
+        if self.bindings[value.index()].is_none() {
             self.flush();
         }
-        self.recipes[value.index()].expect("only a queued reduction leaves a value unknown")
+        self.bindings[value.index()].expect("only a queued reduction leaves a value unknown")
     }
 
     fn get_all(&mut self, values: &[Value]) -> Vec<Expr> {
@@ -141,56 +136,38 @@ impl<'a> Walker<'a> {
     }
 
     fn scalar(&mut self, value: Value) -> Value {
-        let recipe = self.get(value);
-        self.compute(recipe)
+        let expr = self.get(value);
+        self.compute(expr)
     }
 
-    /// Follows a recipe that is the same at every position.
-    fn compute(&mut self, recipe: Expr) -> Value {
-        self.flush_writes_to(recipe);
-        self.em.value_at(recipe, &Point::default())
+    /// Evaluates an expression that is the same at every position.
+    fn compute(&mut self, expr: Expr) -> Value {
+        self.flush_writes_to(expr);
+        self.em.value_at(expr, &Point::default())
     }
 
-    fn bind(&mut self, value: Value, recipe: Expr) {
-        let data = &self.em.exprs[recipe];
-        let keep = self.ty(value).is_scalar()
-            || data.depth > DEEPEST_RECIPE
-            || self.em.exprs.parts([recipe]).len() > MOST_PARTS
-            || (data.elem != Elem::Ptr && self.plan.is_shared(value) && self.cost(recipe) >= WORTH_KEEPING);
-        let extent = if keep { self.needed_rows(&[value]) } else { None };
-        self.recipes[value.index()] = Some(if keep { self.keep_within(recipe, extent) } else { recipe });
+    fn bind(&mut self, value: Value, expr: Expr) {
+        let (target, exprs) = (&self.em.target, &self.em.exprs);
+        let materialise = self.ty(value).is_scalar()
+            || is_too_large(target, exprs, expr)
+            || (self.analysis.is_shared(value) && is_costly(target, exprs, expr, target.costs.materialise_shared));
+        let extent = if materialise { self.needed_rows(&[value]) } else { None };
+        self.bindings[value.index()] = Some(if materialise { self.materialise_within(expr, extent) } else { expr });
     }
 
-    fn bind_all(&mut self, values: &[Value], recipes: Vec<Expr>) {
-        values.iter().zip(recipes).for_each(|(&value, recipe)| self.bind(value, recipe));
+    fn bind_all(&mut self, values: &[Value], bindings: Vec<Expr>) {
+        values.iter().zip(bindings).for_each(|(&value, expr)| self.bind(value, expr));
     }
 
     fn bind_scalars(&mut self, values: &[Value], scalars: &[Value]) {
         values
             .iter()
             .zip(scalars)
-            .for_each(|(value, &scalar)| self.recipes[value.index()] = Some(self.em.lift(scalar)));
+            .for_each(|(value, &scalar)| self.bindings[value.index()] = Some(self.em.lift(scalar)));
     }
 
-    /// Roughly the instructions per vector that following `recipe` takes.
-    fn cost(&self, recipe: Expr) -> u32 {
-        let exprs = &self.em.exprs;
-        let cost_of = |part: Expr| match exprs.as_load(part) {
-            _ if exprs[part].bits == 0 => 0,
-            Some(access)
-                if bits::each(exprs[access.pointer].bits)
-                    .all(|bit| exprs.stride(access, 1 << bit) == Stride::Irregular) =>
-            {
-                16
-            }
-            _ => exprs.own_cost(part),
-        };
-        exprs.parts([recipe]).into_iter().map(cost_of).sum()
-    }
-
-    fn keep_if_costly(&mut self, recipe: Expr, threshold: u32) -> Expr {
-        let is_costly = self.em.exprs[recipe].elem != Elem::Ptr && self.cost(recipe) >= threshold;
-        if is_costly { self.keep(recipe) } else { recipe }
+    fn materialise_if_costly(&mut self, expr: Expr, threshold: u32) -> Expr {
+        if is_costly(&self.em.target, &self.em.exprs, expr, threshold) { self.materialise(expr) } else { expr }
     }
 
     fn inst(&mut self, inst: &'a Inst) {
@@ -225,13 +202,15 @@ impl<'a> Walker<'a> {
     }
 
     fn lazy(&mut self, inst: &Inst) {
-        let mut operands = self.get_all(&inst.operands);
+        let (mut operands, costs) = (self.get_all(&inst.operands), self.em.target.costs);
         match inst.op {
-            Op::Tile(TileOp::Broadcast) => operands[0] = self.keep_if_costly(operands[0], WORTH_KEEPING_FOR_BROADCAST),
-            Op::Tile(TileOp::Split) => operands[0] = self.keep_if_costly(operands[0], WORTH_KEEPING_FOR_SPLIT),
+            Op::Tile(TileOp::Broadcast) => {
+                operands[0] = self.materialise_if_costly(operands[0], costs.materialise_broadcast)
+            }
+            Op::Tile(TileOp::Split) => operands[0] = self.materialise_if_costly(operands[0], costs.materialise_split),
             _ => {}
         }
-        let results = self.recipe_of(inst, &operands).expect("every other op has a recipe");
+        let results = self.expr_of(inst, &operands).expect("every other op has an expression");
         self.bind_all(&inst.results, results);
     }
 
@@ -246,30 +225,30 @@ impl<'a> Walker<'a> {
             let value = self.em.branch(mask, |em, on| vec![if on { load(em) } else { other }]);
             return self.bind_scalars(&inst.results, &value);
         }
-        let mut recipe = self.recipe_of(inst, &operands).expect("a load has a recipe")[0];
-        self.foresee(inst, recipe);
-        if volatile || !self.plan.can_defer(inst) {
-            if self.em.exprs[recipe].bits != 0 && !volatile {
+        let mut expr = self.expr_of(inst, &operands).expect("a load has an expression")[0];
+        self.look_ahead(inst, expr);
+        if volatile || !self.analysis.can_defer(inst) {
+            if self.em.exprs[expr].bits != 0 && !volatile {
                 self.em.note(inst.loc, Slowdown::Buffered);
             }
-            recipe = self.keep(recipe);
+            expr = self.materialise(expr);
         }
-        self.bind(result, recipe);
+        self.bind(result, expr);
     }
 
     fn store(&mut self, inst: &Inst) {
         let [pointer, value, mask] = [0, 1, 2].map(|index| self.get(inst.operands[index]));
         let to = Access {
-            place: Place::Global(self.plan.origins(inst.operands[0])),
+            place: Place::Global(self.analysis.origins(inst.operands[0])),
             pointer,
             mask,
             elem: self.em.exprs[value].elem,
         };
         let mut nest = Nest::store(&mut self.em.exprs, to, value);
-        self.keep_overwritten(&mut nest);
+        self.materialise_overwritten(&mut nest);
         // What the kernel reads is in the cache anyway, and a release would not order a streaming store.
         nest.stores[0].may_stream =
-            !self.plan.synchronises && !self.plan.derived_from(inst.operands[0]).meets(self.plan.read);
+            !self.analysis.synchronises && !self.analysis.derived_from(inst.operands[0]).meets(self.analysis.read);
         self.enqueue(nest);
     }
 

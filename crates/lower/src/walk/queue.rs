@@ -5,54 +5,31 @@ use oarlock_ir::Value;
 
 use super::Walker;
 use crate::bits::Bits;
-use crate::expr::{Access, Expr, Exprs, Place};
-use crate::nest::{Nest, TINY_TILE};
-
-/// A nest that grows past this runs out of registers, and its code is repeated in each version of its loop.
-const MOST_TASKS: usize = 6;
+use crate::expr::{Access, Expr};
+use crate::nest;
+use crate::schedule::{Nest, can_fuse, is_disturbed, uniform_padding};
 
 #[derive(Default)]
 pub struct Queue {
     nest: Option<Nest>,
-    /// Reads of what the nest keeps, and the recipes that give the same values within it.
+    /// Reads of what the nest materialises, and the expressions that give the same values within it.
     forwarded: Vec<(Expr, Expr)>,
     /// The kernel's scalars that the nest's reductions give.
     pub(super) awaited: Vec<Value>,
-}
-
-fn can_join(exprs: &Exprs, earlier: &Nest, later: &Nest) -> bool {
-    let tasks = |nest: &Nest| nest.stores.len() + nest.reductions.len();
-    let reduce_alike = earlier.reductions.is_empty() || later.reductions.is_empty() || earlier.reduced == later.reduced;
-    let (earlier_reads, later_reads) = (exprs.loads(earlier.roots()), exprs.loads(later.roots()));
-    let later_writes = later.writes();
-    let is_untouched =
-        |write: &Access| !later_reads.iter().chain(&later_writes).any(|other| other.place.may_overlap(write.place));
-    let is_done_with = |write: &Access| earlier_reads.iter().all(|read| !is_disturbed(*read, *write));
-    earlier.domain == later.domain
-        && reduce_alike
-        && tasks(earlier) + tasks(later) <= MOST_TASKS
-        && earlier.writes().iter().all(is_untouched)
-        && later_writes.iter().all(is_done_with)
-}
-
-/// Whether a write at one position of a nest may change what is read at another.
-pub fn is_disturbed(read: Access, write: Access) -> bool {
-    let is_own_element = matches!(read.place, Place::Scratch(_)) && read.pointer == write.pointer;
-    read.place.may_overlap(write.place) && !is_own_element
 }
 
 impl Walker<'_> {
     /// Returns the nest as it was queued.
     pub(super) fn enqueue(&mut self, nest: Nest) -> Nest {
         let exprs = &mut self.em.exprs;
-        if let Some(waiting) = &mut self.queue.nest {
+        if let Some(queued) = &mut self.queue.nest {
             let mut joined = nest.clone();
             joined.map_roots(|root| exprs.replace(root, &self.queue.forwarded));
-            if can_join(exprs, waiting, &joined) {
-                waiting.reduced |= joined.reduced;
-                waiting.extent = waiting.extent.filter(|&extent| Some(extent) == joined.extent);
-                waiting.stores.extend(joined.stores.clone());
-                waiting.reductions.extend(joined.reductions.clone());
+            if can_fuse(&self.em.target, exprs, queued, &joined) {
+                queued.reduced |= joined.reduced;
+                queued.extent = queued.extent.filter(|&extent| Some(extent) == joined.extent);
+                queued.stores.extend(joined.stores.clone());
+                queued.reductions.extend(joined.reductions.clone());
                 return joined;
             }
         }
@@ -63,40 +40,37 @@ impl Walker<'_> {
 
     pub(super) fn flush(&mut self) {
         let Queue { nest: Some(nest), awaited, .. } = std::mem::take(&mut self.queue) else { return };
-        let scalars = self.em.nest(nest);
+        let scalars = nest::emit(self.em, nest);
         self.bind_scalars(&awaited, &scalars);
     }
 
-    /// Makes sure that the memory which `recipe` reads is up to date.
-    pub(super) fn flush_writes_to(&mut self, recipe: Expr) {
+    /// Makes sure that the memory which `expr` reads is up to date.
+    pub(super) fn flush_writes_to(&mut self, expr: Expr) {
         let writes = self.queue.nest.iter().flat_map(Nest::writes).collect::<Vec<_>>();
         let is_stale = |read: &Access| writes.iter().any(|write| write.place.may_overlap(read.place));
-        if self.em.exprs[recipe].has_load && self.em.exprs.loads([recipe]).iter().any(is_stale) {
+        if self.em.exprs[expr].has_load && self.em.exprs.loads([expr]).iter().any(is_stale) {
             self.flush();
         }
     }
 
-    /// Follows a recipe now, and returns one that only reads the result.
-    pub(super) fn keep(&mut self, recipe: Expr) -> Expr {
-        self.keep_within(recipe, None)
+    /// Evaluates an expression now, and returns one that only reads the result.
+    pub(super) fn materialise(&mut self, expr: Expr) -> Expr {
+        self.materialise_within(expr, None)
     }
 
     /// The same, as far as [`Nest::extent`].
-    pub(super) fn keep_within(&mut self, recipe: Expr, extent: Option<(Bits, Value)>) -> Expr {
-        let (bits, elem) = (self.em.exprs[recipe].bits, self.em.exprs[recipe].elem);
+    pub(super) fn materialise_within(&mut self, expr: Expr, extent: Option<(Bits, Value)>) -> Expr {
+        let (bits, elem) = (self.em.exprs[expr].bits, self.em.exprs[expr].elem);
         if bits == 0 {
-            let value = self.compute(recipe);
+            let value = self.compute(expr);
             return self.em.lift(value);
         }
-        let below_natural = self.em.exprs.natural_bit(recipe).saturating_sub(1);
+        let below_natural = self.em.exprs.natural_bit(expr).saturating_sub(1);
         let array = self.em.array(elem, &[bits & !below_natural, bits & below_natural]);
-        // A load cannot take its value from a masked store that is still under way, which a tiny tile would wait for.
-        let is_tiny = crate::bits::size(bits) <= TINY_TILE * self.em.lanes_of(oarlock_ir::Elem::I32);
         let exprs = &mut self.em.exprs;
-        let (mask, padding) =
-            uniform_padding(exprs, recipe).filter(|_| !is_tiny).unwrap_or((array.mask, exprs.int(elem, 0)));
+        let (mask, padding) = uniform_padding(&self.em.target, exprs, expr).unwrap_or((array.mask, exprs.int(elem, 0)));
         let kept = exprs.load(array.place, array.pointer, mask, padding);
-        let nest = Nest { extent, ..Nest::store(exprs, Access { mask, ..array }, recipe) };
+        let nest = Nest { extent, ..Nest::store(exprs, Access { mask, ..array }, expr) };
         let queued = self.enqueue(nest).stores[0].value;
         let value = self.em.exprs.cast(oarlock_ir::Cast::Trunc, queued, elem);
         self.queue.forwarded.push((kept, value));
@@ -121,17 +95,8 @@ impl Walker<'_> {
                 self.enqueue(nest);
             } else {
                 let reader = all.clone().find(|&reader| blocks(reader, 0)).expect("something blocks each write");
-                writes[reader].1 = self.keep(writes[reader].1);
+                writes[reader].1 = self.materialise(writes[reader].1);
             }
         }
     }
-}
-
-/// A mask outside which `recipe` has one value, and that value. The padding then need not be stored.
-fn uniform_padding(exprs: &mut Exprs, recipe: Expr) -> Option<(Expr, Expr)> {
-    let mut masks = exprs.loads([recipe]).into_iter().map(|load| load.mask);
-    let mask = masks.rfind(|&mask| exprs[mask].bits != 0 && !exprs[mask].has_load)?;
-    let off = exprs.truth(false);
-    let padding = exprs.replace(recipe, &[(mask, off)]);
-    (exprs[padding].bits == 0 && !exprs[padding].has_load).then_some((mask, padding))
 }

@@ -1,16 +1,12 @@
-//! Reductions of the tile IR: spelt out over a short axis, and else queued as a nest.
+//! Reductions of the tile IR: unrolled over a short axis, and else queued as a nest.
 
 use oarlock_ir::{Inst, Region};
 
 use super::Walker;
+use crate::analysis::{is_arithmetic, is_short_axis};
 use crate::bits::{self, BitMap, Bits};
-use crate::combiner::Combiner;
-use crate::expr::{Expr, Node};
-use crate::nest::{Delivery, Nest, Reduction};
-use crate::plan::{is_arithmetic, is_short_axis};
-
-/// Each position of a short axis copies the recipe, so only the plainest are left as they are.
-const WORTH_KEEPING_FOR_COPIES: u32 = 3;
+use crate::expr::{Combiner, Expr, Node};
+use crate::schedule::{Nest, Reduction, Writeback};
 
 impl<'a> Walker<'a> {
     pub(super) fn combiner(&mut self, region: &Region) -> Combiner {
@@ -27,7 +23,7 @@ impl<'a> Walker<'a> {
             // A combiner with effects sees real elements only, in order: the reduction is the end of a scan.
             (self.scanned(inst, axis, false), reduced)
         } else if is_short_axis(shape.dim(axis)) {
-            (self.spelt_out(inst, reduced), 0)
+            (self.unrolled(inst, reduced), 0)
         } else if let Some(results) = self.queued(inst, reduced) {
             (results, 0)
         } else {
@@ -37,12 +33,16 @@ impl<'a> Walker<'a> {
         self.bind_all(&inst.results, results);
     }
 
-    fn spelt_out(&mut self, inst: &Inst, reduced: Bits) -> Vec<Expr> {
+    fn unrolled(&mut self, inst: &Inst, reduced: Bits) -> Vec<Expr> {
         let combiner = self.combiner(&inst.regions[0]);
         let mut partial = vec![];
         for &operand in &inst.operands {
-            let recipe = self.get(operand);
-            partial.push(if reduced == 0 { recipe } else { self.keep_if_costly(recipe, WORTH_KEEPING_FOR_COPIES) });
+            let expr = self.get(operand);
+            partial.push(if reduced == 0 {
+                expr
+            } else {
+                self.materialise_if_costly(expr, self.em.target.costs.materialise_unrolled)
+            });
         }
         let exprs = &mut self.em.exprs;
         for bit in bits::each(reduced) {
@@ -65,11 +65,11 @@ impl<'a> Walker<'a> {
         let nest = Nest::reduction(
             &self.em.exprs,
             reduced,
-            Reduction { inputs, combiner, to: to.clone(), delivery: Delivery::Replace },
+            Reduction { inputs, combiner, to: to.clone(), writeback: Writeback::Replace },
         );
         let extent = self.needed_rows(&inst.operands).filter(|(rows, _)| rows & reduced == 0);
         let nest = Nest { extent, ..nest };
-        if self.reduce_after_waiting(inst, &nest).is_none() {
+        if self.reduce_in_batches(inst, &nest).is_none() {
             self.enqueue(nest);
         }
         if kept == 0 {

@@ -3,13 +3,11 @@
 use oarlock_ir::{Binary, Control, Elem, Inst, Region, Value};
 
 use super::Walker;
+use crate::analysis::is_arithmetic;
 use crate::bits::{self, Bits};
-use crate::combiner::Combiner;
-use crate::emitter::Emitter;
-use crate::expr::{Access, Expr};
-use crate::nest::Point;
+use crate::emit::{Emitter, Point};
+use crate::expr::{Access, Combiner, Expr};
 use crate::notes::Slowdown;
-use crate::plan::is_arithmetic;
 
 struct Scan {
     arrays: Vec<Access>,
@@ -32,7 +30,7 @@ impl<'a> Walker<'a> {
             return inputs;
         }
         let combiner = is_arithmetic(region).then(|| self.combiner(region));
-        let width = self.em.lanes_of(Elem::I32);
+        let width = self.em.target.lanes_of(Elem::I32);
         let lanes = combiner.as_ref().map_or(1, |_| width.min(bits::size(if inner == 0 { along } else { inner })));
         let end = match (&combiner, reverse) {
             (Some(_), false) => self.needed_extent(&inst.results, along),
@@ -54,9 +52,7 @@ impl<'a> Walker<'a> {
                 let point = Point::default().with(outer, outer_at).with(inner, inner_at);
                 match &combiner {
                     Some(combiner) if inner == 0 => scan.across_lanes(this.em, &point, lanes, combiner),
-                    Some(combiner) => {
-                        scan.in_order(this, &point, lanes, |this, a, b| combiner.on_vectors(this.em, a, b))
-                    }
+                    Some(combiner) => scan.in_order(this, &point, lanes, |this, a, b| this.em.combine(combiner, a, b)),
                     None => scan.in_order(this, &point, 1, |this, a, b| this.combine_with_effects(region, a, b)),
                 }
                 vec![]
@@ -116,7 +112,7 @@ impl Scan {
             let last = (0..lanes).map(|_| self.lane(lanes, lanes - 1));
             let total = values.iter().map(|&all| em.b.shuffle(all, all, last.clone())).collect();
             let [results, total] = [values, total].map(|own: Vec<Value>| match before {
-                Some(before) => combiner.on_vectors(em, before, &own),
+                Some(before) => em.combine(combiner, before, &own),
                 None => own,
             });
             self.store(em, &point, &results);
@@ -134,7 +130,7 @@ impl Scan {
         for half in (0..lanes.ilog2()).map(|log2| 1 << log2) {
             let middles = (0..lanes).map(|at| lane(lane(at) & !half | (half - 1)));
             let earlier: Vec<Value> = values.iter().map(|&all| em.b.shuffle(all, all, middles.clone())).collect();
-            let combined = combiner.on_vectors(em, &earlier, &values);
+            let combined = em.combine(combiner, &earlier, &values);
             let pick = (0..lanes).map(|at| if lane(at) & half == 0 { at } else { at + lanes });
             values = values.iter().zip(combined).map(|(&own, new)| em.b.shuffle(own, new, pick.clone())).collect();
         }

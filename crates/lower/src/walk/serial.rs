@@ -4,13 +4,11 @@ use oarlock_abi::{Helper, SiteKind};
 use oarlock_ir::{Atomic, Binary, Cast, Compare, Control, Elem, Inst, LoopOp, Ordering, Region, Type, Value};
 
 use super::Walker;
-use crate::combiner::Combiner;
-use crate::expr::{Access, Expr};
-use crate::nest::{Delivery, Nest, Point, Reduction};
+use crate::emit::Point;
+use crate::expr::{Access, Combiner, Expr};
+use crate::nest;
 use crate::notes::Slowdown;
-
-/// Operands that cost this much are computed as vectors first.
-const WORTH_VECTORISING: u32 = 4;
+use crate::schedule::{Nest, Reduction, Writeback};
 
 impl<'a> Walker<'a> {
     /// Runs `body` on each lane of `operands` in order, with the lane's number. It returns that lane of each of
@@ -22,8 +20,10 @@ impl<'a> Walker<'a> {
         results: &[Value],
         mut body: impl FnMut(&mut Self, Value, &[Value]) -> Vec<Value>,
     ) {
-        let operands: Vec<Expr> =
-            operands.iter().map(|&operand| self.keep_if_costly(operand, WORTH_VECTORISING)).collect();
+        let operands: Vec<Expr> = operands
+            .iter()
+            .map(|&operand| self.materialise_if_costly(operand, self.em.target.costs.materialise_serial))
+            .collect();
         self.flush();
         self.em.work += u64::from(lanes) * 16;
         let mut lane = |this: &mut Self, lane: Value| {
@@ -58,7 +58,7 @@ impl<'a> Walker<'a> {
 
     pub(super) fn atomic(&mut self, inst: &Inst, atomic: Atomic, ordering: Ordering) {
         let (lanes, operands) = (self.lanes_of(inst, "an atomic"), self.get_all(&inst.operands));
-        let is_used = inst.results.iter().any(|&result| !self.plan[result].uses.is_empty());
+        let is_used = inst.results.iter().any(|&result| !self.analysis[result].uses.is_empty());
         if let (Atomic::Update(Binary::FAdd), &[pointer, term, mask]) = (atomic, &operands[..])
             && !is_used
             && self.can_add_in_blocks(self.ty(inst.operands[1]))
@@ -145,13 +145,13 @@ impl<'a> Walker<'a> {
             return self.compute(mask);
         }
         let combiner = Combiner::of_op(&mut self.em.exprs, Binary::Or, Elem::I1);
-        let reduction = Reduction { inputs: vec![mask], combiner, to: vec![], delivery: Delivery::Replace };
-        self.em.nest(Nest::reduction(&self.em.exprs, bits, reduction))[0]
+        let reduction = Reduction { inputs: vec![mask], combiner, to: vec![], writeback: Writeback::Replace };
+        nest::emit(self.em, Nest::reduction(&self.em.exprs, bits, reduction))[0]
     }
 
     pub(super) fn clock(&mut self, inst: &Inst) {
         self.flush();
-        let now = self.em.b.op(LoopOp::Call(Helper::Clock), &[self.em.context], Elem::I64);
+        let now = self.em.b.op(LoopOp::Call(Helper::Clock), &[self.em.env.context], Elem::I64);
         self.bind_scalars(&inst.results, &[now]);
     }
 }

@@ -40,7 +40,7 @@ impl Generator {
             0 if lanes == Lanes::Free => {
                 (Some(self.b.op(TileOp::ProgramId(self.rng.pick(&[0, 0, 1, 2])), &[], Elem::I32)), block)
             }
-            1 | 2 => (self.rng.recent(&self.turns), 0),
+            1 | 2 => (self.rng.recent(&self.iterations), 0),
             _ => (None, 0),
         };
         let mut line = iota;

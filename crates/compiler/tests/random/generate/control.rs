@@ -11,17 +11,17 @@ struct Cursor {
     start: Place,
     want: Want,
     step: Value,
-    /// Whether each turn stores over what it loaded.
+    /// Whether each iteration stores over what it loaded.
     writes: bool,
 }
 
 impl Generator {
     /// Forgets the values that `build` made, since its region ends.
     pub(super) fn scoped<T>(&mut self, build: impl FnOnce(&mut Self) -> T) -> T {
-        let (values, turns) = (self.pool.len(), self.turns.len());
+        let (values, iterations) = (self.pool.len(), self.iterations.len());
         let result = build(self);
         self.pool.truncate(values);
-        self.turns.truncate(turns);
+        self.iterations.truncate(iterations);
         result
     }
 
@@ -50,7 +50,7 @@ impl Generator {
 
     /// A loop that carries these values, and often others beside them.
     pub(super) fn loop_over(&mut self, wants: &[Want]) -> Vec<Value> {
-        if self.turns.len() >= 2 {
+        if self.iterations.len() >= 2 {
             return wants.iter().map(|&want| self.value(want)).collect();
         }
         let mut wants = wants.to_vec();
@@ -62,10 +62,14 @@ impl Generator {
         let cursor = wants.first().filter(|want| want.ty.elem != Elem::I1 && self.rng.percent(40));
         let cursor = cursor.map(|&want| self.cursor(want));
         initial.extend(cursor.map(|cursor| cursor.start.pointers));
-        let turn =
-            |this: &mut Self, index, carried: &[Value]| this.scoped(|this| this.turn(index, carried, &wants, cursor));
-        let mut results =
-            if self.rng.percent(75) { self.for_loop(&initial, turn) } else { self.while_loop(&initial, turn) };
+        let iteration = |this: &mut Self, index, carried: &[Value]| {
+            this.scoped(|this| this.iteration(index, carried, &wants, cursor))
+        };
+        let mut results = if self.rng.percent(75) {
+            self.for_loop(&initial, iteration)
+        } else {
+            self.while_loop(&initial, iteration)
+        };
         self.pool.extend(results.iter().copied().zip(wants.iter().copied()));
         if let Some(Cursor { start, want, .. }) = cursor.filter(|_| self.odd()) {
             let beyond = self.load_from(Place { pointers: results[wants.len()], ..start }, want);
@@ -78,7 +82,7 @@ impl Generator {
     pub(super) fn for_loop(
         &mut self,
         initial: &[Value],
-        turn: impl FnOnce(&mut Self, Value, &[Value]) -> Vec<Value>,
+        iteration: impl FnOnce(&mut Self, Value, &[Value]) -> Vec<Value>,
     ) -> Vec<Value> {
         let elem = if self.odd() { Elem::I64 } else { Elem::I32 };
         let (first, step) = (self.rng.pick(&[0, 0, 0, 1, -2]), self.rng.pick(&[1, 1, 1, 2, 3]));
@@ -90,20 +94,20 @@ impl Generator {
         }
         self.repeat(bounds, initial, |this, index, carried| {
             let index = this.b.resize(Cast::SExt, index, Elem::I32);
-            turn(this, index, carried)
+            iteration(this, index, carried)
         })
     }
 
     fn while_loop(
         &mut self,
         initial: &[Value],
-        turn: impl FnOnce(&mut Self, Value, &[Value]) -> Vec<Value>,
+        iteration: impl FnOnce(&mut Self, Value, &[Value]) -> Vec<Value>,
     ) -> Vec<Value> {
         let count = self.rng.between(0, 4);
         let (limit, initial) = (self.scalar(Elem::I32, count), [initial, &[self.b.int(Elem::I32, 0)]].concat());
         let (types, last) = (self.b.types(&initial), initial.len() - 1);
         let step = |this: &mut Self, carried: &[Value]| {
-            [turn(this, carried[last], &carried[..last]), vec![this.b.binary_int(Add, carried[last], 1)]].concat()
+            [iteration(this, carried[last], &carried[..last]), vec![this.b.binary_int(Add, carried[last], 1)]].concat()
         };
         if self.rng.percent(30) {
             return self.do_while(&initial, |this, carried| {
@@ -122,8 +126,8 @@ impl Generator {
         self.b.push(Op::While, &initial, &types, vec![head, body])
     }
 
-    fn turn(&mut self, index: Value, carried: &[Value], wants: &[Want], cursor: Option<Cursor>) -> Vec<Value> {
-        self.turns.push(index);
+    fn iteration(&mut self, index: Value, carried: &[Value], wants: &[Want], cursor: Option<Cursor>) -> Vec<Value> {
+        self.iterations.push(index);
         self.pool.extend(carried.iter().copied().zip(wants.iter().copied()));
         let mut next = carried.to_vec();
         if let Some(Cursor { start, want, step, writes }) = cursor {

@@ -23,7 +23,7 @@ const TYPES: &[[Elem; 3]] = &[
     [F8E4M3Fnuz, F8E4M3Fnuz, F32],
 ];
 
-/// An operand that is loaded on each turn of a loop over K.
+/// An operand that is loaded on each iteration of a loop over K.
 struct Stream {
     /// As it lies in memory, before it is converted or transposed.
     stored: Want,
@@ -59,7 +59,7 @@ impl Generator {
         });
         let sum = Want { small: c.is_float(), ..Want::any(c, shape) };
         let initial = if self.rng.percent(65) { self.b.constant(sum.ty, 0) } else { self.value(sum) };
-        if self.turns.len() < 2 && self.rng.percent(55) {
+        if self.iterations.len() < 2 && self.rng.percent(55) {
             return self.dot_loop(wants, initial, k);
         }
         let [a, b] = wants.map(|(want, _)| self.value(want));
@@ -111,16 +111,16 @@ impl Generator {
 
     fn dot_loop(&mut self, wants: [(Want, usize); 2], initial: Value, k: u32) -> Value {
         let (block, ragged) = (i64::from(k), self.rng.percent(65));
-        // Only a long loop fills the panels that merge turns. Rescaling there, or an `f16` sum, would not stay exact.
-        let long = self.b.ty(initial).elem != F16 && self.turns.is_empty() && block >= 8 && self.rng.percent(20);
-        let turns = if long { self.rng.between(200, 600) / block } else { self.rng.pick(&[0, 1, 2, 2, 3, 3, 5]) };
+        // Only a long loop fills the panels that merge iterations. Rescaling there, or an `f16` sum, would not stay exact.
+        let long = self.b.ty(initial).elem != F16 && self.iterations.is_empty() && block >= 8 && self.rng.percent(20);
+        let iterations = if long { self.rng.between(200, 600) / block } else { self.rng.pick(&[0, 1, 2, 2, 3, 3, 5]) };
         let meddles = wants[0].0.ty.elem == I8 && self.rng.percent(30);
-        let length = (turns * block - if ragged { self.rng.between(0, block - 1) } else { 0 }).max(0);
+        let length = (iterations * block - if ragged { self.rng.between(0, block - 1) } else { 0 }).max(0);
         let streams = wants.map(|(want, k_axis)| self.stream(want, k_axis, length, meddles));
         let invariant = self.rng.percent(20).then(|| self.value(wants[0].0));
         let (by_elements, carries) = (self.rng.percent(50), self.rng.percent(65));
         let total = self.scalar(I32, length);
-        let end = if by_elements { total } else { self.scalar(I32, turns) };
+        let end = if by_elements { total } else { self.scalar(I32, iterations) };
         let bounds = [self.b.int(I32, 0), end, self.b.int(I32, if by_elements { block } else { 1 })];
         let carried =
             [&[initial][..], &streams.each_ref().map(|stream| stream.pointers)[..2 * usize::from(carries)]].concat();

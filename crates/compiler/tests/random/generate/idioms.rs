@@ -35,7 +35,7 @@ impl Generator {
         let initial = self.value(want);
         let sums = self.for_loop(&[initial], |this, index, carried| {
             this.scoped(|this| {
-                this.turns.push(index);
+                this.iterations.push(index);
                 let term = this.value(want);
                 let next = this.commuted(op, carried[0], term);
                 let mask = this.rng.percent(50).then(|| this.free_mask(shape));
@@ -58,7 +58,7 @@ impl Generator {
         let count = self.rng.between(1, 3) as usize;
         self.for_loop(&[initial], |this, index, carried| {
             this.scoped(|this| {
-                this.turns.push(index);
+                this.iterations.push(index);
                 let (offset, mut term) = (this.b.binary_int(Mul, index, width.into()), this.literal(want));
                 for &place in &places[..count] {
                     let pointers = this.advance(place.pointers, offset, Elem::I32);
@@ -191,7 +191,7 @@ impl Generator {
         let zero = self.b.constant(output, 0);
         self.for_loop(&[zero], |this, index, carried| {
             this.scoped(|this| {
-                this.turns.push(index);
+                this.iterations.push(index);
                 let weights = masked(this);
                 if this.rng.percent(30) {
                     let totals = this.reduced(add, weights, 1);

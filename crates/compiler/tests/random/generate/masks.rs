@@ -43,7 +43,7 @@ impl Generator {
         let kept = if self.rng.percent(20) { extreme } else { inside };
         let mut limit = self.scalar(Elem::I32, (if upper { near + kept } else { near + size - kept }) as i32 as i64);
         if self.odd() {
-            let varying = self.rng.recent(&self.turns).unwrap_or_else(|| self.program());
+            let varying = self.rng.recent(&self.iterations).unwrap_or_else(|| self.program());
             limit = self.b.binary(Sub, limit, varying);
         }
         let limit = self.broadcast(limit, ty.shape);

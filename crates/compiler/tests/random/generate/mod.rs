@@ -64,7 +64,7 @@ struct Generator {
     /// The values in scope that may be used again.
     pool: Vec<(Value, Want)>,
     /// The `i32` indices of the enclosing loops.
-    turns: Vec<Value>,
+    iterations: Vec<Value>,
     /// How many more compound values and statements may be built.
     budget: i32,
     /// Few shapes and types in one kernel make its values meet.
@@ -93,7 +93,7 @@ impl Generator {
             arguments: vec![],
             params: vec![],
             pool: vec![],
-            turns: vec![],
+            iterations: vec![],
             budget: rng.pick(&[3, 6, 10, 20]),
             shapes: vec![],
             elems: vec![],

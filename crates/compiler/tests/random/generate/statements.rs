@@ -69,7 +69,7 @@ impl Generator {
             return self.store(place, value);
         }
         // A loop moves its stores, which could then meet another program's.
-        let lanes = if self.turns.is_empty() && !self.odd() { Lanes::Tiled } else { Lanes::Distinct };
+        let lanes = if self.iterations.is_empty() && !self.odd() { Lanes::Tiled } else { Lanes::Distinct };
         if lanes == Lanes::Distinct {
             base = self.private(base, elem);
         }

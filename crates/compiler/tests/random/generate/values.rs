@@ -61,7 +61,7 @@ impl Generator {
 
     fn index(&mut self, shape: Shape) -> Value {
         if shape.rank() == 0 {
-            return self.rng.recent(&self.turns).unwrap_or_else(|| self.program());
+            return self.rng.recent(&self.iterations).unwrap_or_else(|| self.program());
         }
         let axis = self.rng.below(shape.rank());
         let mut line = self.coordinate(shape.dim(axis), Lanes::Free).line;
