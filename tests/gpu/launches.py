@@ -399,8 +399,8 @@ def test_a_bundle_takes_strided_and_empty_tensors(driver, bundle):
 
 
 def test_clusters_and_cooperative_launches(driver):
-    # The stand-in knows a kernel by its code, which a cooperative launch does not change. No other test bumps f64.
-    x = put(driver, np.zeros(200, np.float64), 3)
+    # The stand-in knows a kernel by its code, which a cooperative launch does not change. No other test bumps f16.
+    x = put(driver, np.zeros(200, np.float16), 3)
     bump(x, clustered=driver.backend == "cuda", cooperative=True)
     assert (x.numpy() == 10).all()
 
