@@ -32,6 +32,7 @@ demo: .venv/demo.installed
 	$(MAKE) develop PROFILE=release
 	python examples/group_norm/group_norm.py
 	python examples/group_norm/deploy.py
+	python examples/whole_model.py
 
 lint: .venv/build.installed .venv/test.installed
 	(cargo fmt --version && cargo clippy --version) >/dev/null || rustup component add rustfmt clippy

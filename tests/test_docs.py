@@ -17,7 +17,7 @@ def blocks(page, language):
     return found
 
 
-GUIDES = ["operators", "paddle", "pytorch", "ops", "porting", "zh/porting", "zh/quickstart"]
+GUIDES = ["operators", "paddle", "optimize", "pytorch", "ops", "porting", "zh/porting", "zh/quickstart"]
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{guide}.md" for guide in GUIDES)])

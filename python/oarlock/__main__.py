@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from . import _commands
+from . import _commands, _optimize_command
 from ._gpu import commands as _gpu_commands
 from ._profile import commands as _profile_commands
 from ._run import commands as _run_commands
@@ -19,6 +19,7 @@ def _main() -> None:
     command.add_argument("script", type=Path)
     command.add_argument("arguments", nargs=argparse.REMAINDER, help="passed to the script")
     _run_commands.add(commands)
+    _optimize_command.add(commands)
     _commands.add(commands)
     _profile_commands.add(commands)
     _gpu_commands.add(commands)

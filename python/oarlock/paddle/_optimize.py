@@ -2,20 +2,54 @@
 
 import functools
 import gc
+import logging
+import os
 import types
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import paddle
 from paddle import nn
 
 from . import _layout
 
+if TYPE_CHECKING:
+    from ._optimizer import Report
+
 _CONTAINERS = list, tuple, dict, set, frozenset, types.SimpleNamespace, types.MethodType, types.CellType
 
 
-def optimize(layer: nn.Layer, *, quantize: bool | Callable[[str], bool] = False) -> dict[str, nn.Layer]:
+class Replaced(dict[str, nn.Layer]):
+    """The layers that were replaced or fused, by name. `skipped` says why each other norm or linear layer was not."""
+
+    skipped: dict[str, str]
+
+
+@overload
+def optimize(layer: str | os.PathLike[str], output: str | os.PathLike[str], **options: Any) -> "Report": ...
+@overload
+def optimize(layer: Any, *, quantize: bool | Callable[[str], bool] = False) -> Replaced: ...
+def optimize(layer: Any, output: Any = None, **options: Any) -> Any:
+    """Makes a model faster.
+
+    Given the path of a saved model and an `output` path, it does what `oarlock optimize` does, and returns the report.
+    Its options are `targets`, `quantize`, `inputs`, `check` and `tolerance`.
+
+    Given a layer, it swaps the layers inside in place, and returns those that it replaced. Its option is `quantize`.
+    """
+    if not isinstance(layer, str | os.PathLike):
+        if output is not None:
+            raise TypeError("to write a layer as an optimised model, call oarlock.paddle.save(..., optimize=True)")
+        return _swap_layers(layer, **options)
+    if output is None:
+        raise TypeError("optimize takes a paddle.nn.Layer, or the path of a saved model and an output path")
+    from ._optimizer import optimize_saved
+
+    return optimize_saved(layer, output, **options)
+
+
+def _swap_layers(layer: nn.Layer, *, quantize: bool | Callable[[str], bool] = False) -> Replaced:
     """Replaces each `GroupNorm` inside `layer`, and fuses it with a SiLU that follows it in a `Sequential`.
 
     With `quantize`, each `Linear` gets int8 weights; a function chooses them by name. A float16 model's graph stays
@@ -52,7 +86,7 @@ def optimize(layer: nn.Layer, *, quantize: bool | Callable[[str], bool] = False)
             new[child] = Int8Linear.of(child)
 
     # Only now, so that an error leaves the model as it was.
-    replaced = {}
+    replaced = Replaced()
     owner = before = None
     for path, parent, name, child in places:
         follows_new = owner is parent and before in new and is_stock(parent, nn.Sequential, FusingSequential)
@@ -62,7 +96,40 @@ def optimize(layer: nn.Layer, *, quantize: bool | Callable[[str], bool] = False)
             replaced[path] = child
             object.__setattr__(parent, "__class__", FusingSequential)
         owner, before = parent, child
+    reasons = {
+        path: _why_skipped(child, bool(quantize), pinned) for path, _, _, child in places if path not in replaced
+    }
+    replaced.skipped = {path: reason for path, reason in reasons.items() if reason}
+    _tell(layer, replaced)
     return replaced
+
+
+def _why_skipped(layer: nn.Layer, quantize: bool, pinned: set[int]) -> str | None:
+    from ._layers import is_stock
+
+    if is_stock(layer, nn.Linear):
+        if not quantize:
+            return "a float Linear is fused only in a saved model"
+        return "it was not chosen" if _can_quantize(layer, pinned) else "its weight is tied, computed or not a float"
+    if type(layer).__module__.startswith("oarlock."):
+        return None
+    if isinstance(layer, nn.GroupNorm | nn.Linear):
+        return "it is a subclass, or has a forward of its own"
+    is_norm = isinstance(layer, nn.LayerNorm) or type(layer).__name__.lower().endswith("rmsnorm")
+    return "this norm is fused only in a saved model" if is_norm else None
+
+
+def _tell(layer: nn.Layer, replaced: Replaced) -> None:
+    log = logging.getLogger("oarlock")
+    if isinstance(layer, paddle.jit.TranslatedLayer):
+        log.warning("oarlock: a loaded model has no layers to swap; call oarlock.paddle.optimize(path, output)")
+    elif replaced.skipped:
+        counts = "; ".join(f"{count}, as {reason}" for reason, count in Counter(replaced.skipped.values()).items())
+        log.warning(
+            "oarlock: optimize replaced %d layers, and skipped %s. oarlock.paddle.save(..., optimize=True) does more.",
+            len(replaced),
+            counts,
+        )
 
 
 def _prefers_channels_last(layer: nn.Conv2D) -> bool:

@@ -3,18 +3,22 @@
 import contextlib
 import os
 import re
+import tempfile
 import traceback
 import warnings
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import paddle
 
 from .. import _targets
 from .._op import Op
 from . import _files, _graph, _package, _shim
+
+if TYPE_CHECKING:
+    from ._optimizer import Report
 
 Ranges = Mapping[str, tuple[int, int]]
 
@@ -32,30 +36,54 @@ def save(
     ranges: Ranges | None = None,
     targets: Sequence[str] | None = None,
     max_variants: int = _MAX_VARIANTS,
+    optimize: bool = False,
+    quantize: bool = False,
     **configs: Any,
-) -> None:
+) -> "Report | None":
     """Does what `paddle.jit.save` does, and adds `<path>_package.so` and `<path>_package/`, which run the model's ops.
 
-    `ranges`, `targets` and `max_variants` are those of `oarlock.export`. The other arguments are Paddle's.
+    `ranges`, `targets` and `max_variants` are those of `oarlock.export`. With `optimize` or `quantize`, the model
+    goes through `oarlock.paddle.optimize`, whose report is returned. The other arguments are Paddle's.
     """
+    from . import _optimizer
+
     folder, prefix = os.path.split(os.fspath(path))
     if not prefix:
         raise ValueError(f"the path must end in the model's name, as in {os.path.join(folder, 'model')!r}")
     _shim.path()  # A missing compiler is reported before the long work.
+    targets = default_targets(layer) if targets is None else targets
+    if optimize or quantize:
+        with tempfile.TemporaryDirectory() as plain:
+            save(
+                layer,
+                Path(plain, prefix),
+                input_spec,
+                ranges=ranges,
+                targets=targets,
+                max_variants=max_variants,
+                **configs,
+            )
+            return _optimizer.optimize_saved(Path(plain, prefix), path, targets=targets, quantize=quantize)
     with _files.update(path) as update:
         token = _is_staging.set(True)
         try:
             paddle.jit.save(layer, str(update.new / prefix), input_spec, **configs)
         finally:
             _is_staging.reset(token)
-        written = update.staged()
-        ops = _export_graphs(
-            update, ranges or {}, _default_targets(layer) if targets is None else targets, max_variants
-        )
-        model = update.folder / prefix
-        # Paddle would load the parameters of a function that the model no longer has over the new ones.
-        left_over = [name for name in _package.paddle_files(model) if name not in written and _is_part(name, model)]
-        _commit(update, model, ops, written, left_over)
+        ops = _export_graphs(update, ranges or {}, targets, max_variants)
+        if any(_targets.kind_of(target) == "cpu" for target in _targets.expand(targets)):
+            for graph in update.new.glob("*.json"):
+                _optimizer.repair_saved(graph)
+        commit_model(update, prefix, ops)
+    return None
+
+
+def commit_model(update: _files.Update, prefix: str, ops: list[_package.Packed]) -> None:
+    """Puts the staged model, and a package of these ops, in the place of any that was there."""
+    written, model = update.staged(), update.folder / prefix
+    # Paddle would load the parameters of a function that the model no longer has over the new ones.
+    left_over = [name for name in _package.paddle_files(model) if name not in written and _is_part(name, model)]
+    _commit(update, model, ops, written, left_over)
 
 
 def _is_part(name: Path, model: Path) -> bool:
@@ -164,7 +192,7 @@ def _serialize(program: Any, path: str, *options: Any, **named: Any) -> None:
         graph = update.new / "graph.json"
         _stock_serialize(program, str(graph), *options, **named)
         try:
-            ops = _export_graphs(update, {}, _default_targets(), _MAX_VARIANTS)
+            ops = _export_graphs(update, {}, default_targets(), _MAX_VARIANTS)
         except Exception as error:
             graph.replace(path)
             message = (
@@ -186,7 +214,7 @@ def _path_given_to_jit_save() -> str | None:
     return None
 
 
-def _default_targets(layer: Any = None) -> list[str]:
+def default_targets(layer: Any = None) -> list[str]:
     """The CPU, Paddle's current device, and those that the layer's parameters are on."""
     parameters = layer.parameters() if isinstance(layer, paddle.nn.Layer) else []
     with paddle.base.dygraph.guard():
