@@ -17,13 +17,13 @@ def blocks(page, language):
     return found
 
 
-GUIDES = ["operators", "paddle", "optimize", "pytorch", "ops", "porting", "zh/porting", "zh/quickstart"]
+GUIDES = ["operators", "wrappers", "paddle", "optimize", "pytorch", "ops", "porting", "zh/porting", "zh/quickstart"]
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{guide}.md" for guide in GUIDES)])
 def test_python(page, script, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    script("\n".join(blocks(page, "python")), torch="pytorch" in page)
+    script("\n".join(blocks(page, "python")), torch=page in ("README.md", "docs/pytorch.md", "docs/wrappers.md"))
 
 
 def test_c(tmp_path):

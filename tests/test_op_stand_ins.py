@@ -150,7 +150,7 @@ def is_among(dtype, choices):
 
 def swallows(x, y):
     try:
-        return x.sum() > 0
+        return x.argmax() > 0
     except Exception:
         return False
 
@@ -165,38 +165,52 @@ def keeps_the_text(x, y):
     return name in ("torch.float16", "torch.float32")
 
 
+IN_PYTORCH = [
+    lambda x, y: x.dtype is torch.float32,
+    lambda x, y: SINGLE is not x.dtype,
+    lambda x, y: operator.is_(x.dtype, SINGLE),
+    lambda x, y: isinstance(x.dtype, torch.dtype),
+    lambda x, y: type(x.dtype) is torch.dtype,
+    lambda x, y: str(x.dtype) == str(SINGLE),
+    lambda x, y: isinstance(x, TENSOR),
+    lambda x, y: by_class(x),
+    lambda x, y: torch.is_tensor(x),
+    lambda x, y: getattr(x, "is_cpu", False),
+    swallows_a_frameworks_error,
+]
+IN_PADDLE = [
+    lambda x, y: is_among(x.dtype, [tl.float16, paddle.float32]),
+    lambda x, y: x.place._equals(paddle.CPUPlace()),
+]
+
+
+@pytest.mark.parametrize("condition", IN_PYTORCH + IN_PADDLE, ids=lambda it: it.__code__.co_firstlineno)
+def test_a_condition_that_names_a_framework_gets_its_answer(condition):
+    framework = paddle if condition in IN_PADDLE else torch
+    for dtype in "float32", "float64":
+        x = framework.ones([4, 2], dtype=getattr(framework, dtype))
+        assert deciding(condition)(*[np.ones((4, 2), dtype)] * 2) == bool(condition(x, x))
+
+
 REFUSED = [
-    (lambda x, y: x.dtype is torch.float32, "compare it with =="),
-    (lambda x, y: SINGLE is not x.dtype, "compare it with =="),
     (lambda x, y: x.dtype is np.dtype("float32"), "compare it with =="),
-    (lambda x, y: is_among(x.dtype, [tl.float16, paddle.float32]), "compare it with =="),
-    (lambda x, y: operator.is_(x.dtype, SINGLE), "compare it with =="),
-    (lambda x, y: isinstance(x.dtype, torch.dtype), "compare it with =="),
     (lambda x, y: isinstance(x.dtype, str), "compare it with =="),
-    (lambda x, y: type(x.dtype) is torch.dtype, "compare it with =="),
     (lambda x, y: str(x.dtype) == "torch.float32", 'bare name, "float32"'),
-    (lambda x, y: str(x.dtype) == str(SINGLE), 'bare name, "float32"'),
     (lambda x, y: {"paddle.float32": 1}.get(str(x.dtype)), 'bare name, "float32"'),
     (lambda x, y: str(x.dtype).startswith("torch.float"), 'bare name, "float32"'),
     (lambda x, y: str(x.dtype)[6:] == "float32", 'bare name, "float32"'),
     (keeps_the_text, 'bare name, "float32"'),
     (lambda x, y: getattr(x.dtype, "is_signed", False), "no `is_signed`"),
-    (lambda x, y: isinstance(x, TENSOR), "not by class"),
-    (lambda x, y: by_class(x), "not by class"),
     (lambda x, y: f"{x.shape}" == "torch.Size([4, 2])", "compare the shape itself"),
     (lambda x, y: type(x) is TENSOR, "not by class"),
     (lambda x, y: type(x).__module__ == "torch", "not by class"),
-    (lambda x, y: torch.is_tensor(x), "not by class|framework's function"),
     (lambda x, y: isinstance(x.shape, torch.Size), r"isinstance\(..., tuple\)"),
-    (lambda x, y: hasattr(x, "requires_grad"), "`requires_grad` cannot be traced"),
-    (lambda x, y: getattr(x, "is_cpu", False), "`is_cpu` cannot be traced"),
+    (lambda x, y: hasattr(x, "requires_grad"), "bool parameter"),
     (lambda x, y: getattr(x.device, "type", None) == "cpu", r"oarlock\.device\(\)"),
-    (lambda x, y: x.place == paddle.CPUPlace(), r"oarlock\.device\(\)"),
     (lambda x, y: x.size == 8, r"numel\(\)"),
     (lambda x, y: x is y, "bool parameter"),
     (lambda x, y: torch.is_grad_enabled(), "bool parameter"),
-    (swallows, "`sum` cannot be traced"),
-    (swallows_a_frameworks_error, "framework's function"),
+    (swallows, "`argmax` cannot be traced"),
 ]
 
 

@@ -242,8 +242,11 @@ def test_dtypes_equal_any_librarys():
 
 OUTSIDE = np.ones(4, "f")
 UNTRACEABLE = [
-    (lambda x: x + 1, "no data"),
-    (lambda x: x.sum(), "`sum` cannot be traced"),
+    (lambda x: x.sum().item(), "no data"),
+    (lambda x: x.argsort(), "`argsort` cannot be traced"),
+    (lambda x: x.split(2), "a size in PyTorch and a count in Paddle"),
+    (lambda x: x + OUTSIDE, "tensor from outside"),
+    (lambda x: row_sum_kernel[(1,)](x.chunk(2, 1)[0], x[0].clone(), 2, 4), "a view in PyTorch and a copy in Paddle"),
     (lambda x: x if x[0, 0] > 0 else None, "no data"),
     (lambda x: np.zeros_like(x), "no data|framework's function"),
     (lambda x: np.empty(x.shape), "only its own tensors"),
@@ -283,14 +286,13 @@ def test_wrong_arguments_are_named():
         (lambda: multiply_add(x), TypeError, r"multiply_add\(\) missing 1 required positional argument: 'b'"),
         (lambda: multiply_add(x, None), TypeError, "b must be a tensor, not None"),
         (lambda: multiply_add(x, x, gain="2"), TypeError, 'gain must be a float, not "2"'),
-        (lambda: multiply_add(2.0, x), TypeError, "annotate it, as in `a: float`"),
+        (lambda: multiply_add(2.0, 3), TypeError, "needs a NumPy, PyTorch or Paddle tensor"),
         (
             lambda: multiply_add(x, x.astype(complex)),
             TypeError,
             "argument b of multiply_add: ops have no dtype complex",
         ),
         (lambda: multiply_add(x, x[:2]), ValueError, r"b has the shape \(2,\), but a has \(3,\)"),
-        (lambda: oarlock.empty(3, "float32"), oarlock.TraceError, "only inside an @oarlock.op"),
         (lambda: oarlock.op(mutates=["y"], name="f")(lambda x: x), TypeError, "no tensor parameter 'y'"),
         (lambda: oarlock.op(row_sum_kernel), TypeError, "not on the kernel"),
         (lambda: row_sum.backward(oarlock.op(name="f")(lambda dy: dy)), TypeError, "dy is neither a parameter"),

@@ -6,11 +6,13 @@ import random
 import types
 
 import oarlock
+import pytest
 import torch
 import triton
 import triton.language as tl
 
-SEEDS = range(*map(int, os.environ.get("WRAPPER_SEEDS", "0:30").split(":")))
+# Each of PyTorch's computations takes a compile, so its dialect gets fewer.
+SEEDS = {False: "0:30", True: "12:18"}
 
 
 @triton.jit(do_not_specialize=range(2, 9))
@@ -65,37 +67,56 @@ VIEWS_OR_COPIES = [
     "{}.contiguous()",
 ]
 # PyTorch gives the first two the layout of their model, which only `affine_alike` is to rely on.
-NEW = ["{}.clone().contiguous()", "lib.zeros_like({}).contiguous()", "lib.zeros(({0}.shape[1], 3), {0}.dtype)"]
+NEW = ["{}.clone().contiguous()", "lib.zeros_like({}).contiguous()", "lib.zeros(({0}.shape[1], 3), dtype={0}.dtype)"]
 CONDITIONS = [
     "{}.shape[0] > 2", "{}.numel() % 2", "{0}.shape[0] == {0}.shape[1]", "{}.dtype == torch.int32",
     "{}.dtype in (torch.int64, torch.int8)", "{}.dtype is a.dtype", "{}.element_size() == 4",
     "f'{{{}.shape[1]}}' in ('2', '3')", "type({}.numel()) is int", "({}.shape[1] < 3) is True",
 ]  # fmt: skip
+# What a wrapper for PyTorch adds to each of those.
+TORCH_VIEWS = [
+    "{}.chunk(2, 1)[-1]", "{}.split(2)[0]", "{0}.narrow(1, {0}.shape[1] // 2, {0}.shape[1] // 2)", "{}.detach().mT",
+    "{}[None].unbind()[0]", "{0}.unflatten(1, (1, {0}.shape[1])).movedim(1, 0)[0]", "{0}.view_as({0})",
+    "{0}.to({0}.dtype)", "{}.int()", "{}.view(torch.int32)",
+]  # fmt: skip
+TORCH_NEW = [
+    "{}.clone()", "torch.ones_like({})", "torch.full_like({}, n)", "{}.new_full((n, 2), 5)", "{}.double().long()",
+    "{} * n - 7", "{0} // 3 + {0}[:1].sum(0)", "{0}.sum(1, keepdim=True) % 100 - {0}", "torch.cat([{0}, -{0}], 1)",
+    "torch.where({0} > 9, {0}, n)", "{}.cumsum(0).clamp(max=99)", "torch.arange(n).expand(3, n).clone()",
+    "{}.sum(0)[None].expand(2, -1) + 1", "torch.stack([{}.flatten()] * 2)",
+]  # fmt: skip
+TORCH_CONDITIONS = ["{}.dtype is torch.int32", "{}.is_contiguous()", "isinstance({}, torch.Tensor)"]
+TORCH_WRITES = [
+    "{1}.fill_(n)", "{1}.copy_({0}.sum() % 50)", "{1} += {1}[:1].sum(0) % 7", "{1}[:, ::2] = n", "{1}.mul_(2).sub_(n)",
+    "{1}[1:] = {1}[:-1].clone()",
+]  # fmt: skip
 
 
-def write_wrapper(draw):
+def write_wrapper(draw, is_torch):
     """Its source, and the options of its op."""
     mutates, strided = ([name for name in "ab" if draw.random() < 0.6] for _ in range(2))
     # For each tensor, whether it may be written.
     names = {name: name in mutates for name in "ab"}
-    lines = []
+    lines = ["torch.empty(0)"] * is_torch
+    views, new = VIEWS + TORCH_VIEWS * is_torch, NEW + TORCH_NEW * is_torch
 
     def write():
         source, shift = draw.choice([*names]), draw.choice(["2", "n", "n % 3", "a.shape[0] * 2"])
         if not (target := draw.choice([name for name in names if names[name]] or [None])):
             return "pass"
         forms = [f"affine({source}, {target}, {shift})"] * 4 + [f"{target}.zero_()"]
+        forms += [it.format(source, target) for it in TORCH_WRITES] * is_torch
         return draw.choice([*forms, f"inner({source}, {target})", f"strided_inner({source}, {target})"])
 
     for index in range(draw.randint(3, 8)):
         kind, source, name = draw.random(), draw.choice([*names]), f"t{index}"
-        condition = draw.choice(CONDITIONS).format(draw.choice([*names]))
+        condition = draw.choice(CONDITIONS + TORCH_CONDITIONS * is_torch).format(draw.choice([*names]))
         if kind < 0.4:
-            first, second = (draw.choice(draw.choice([VIEWS, VIEWS, VIEWS_OR_COPIES])).format(source) for _ in "12")
+            first, second = (draw.choice(draw.choice([views, views, VIEWS_OR_COPIES])).format(source) for _ in "12")
             lines.append(f"{name} = {first}" + f" if {condition} else {second}" * (kind < 0.15))
             names[name] = names[source]
         elif kind < 0.55:
-            lines.append(f"{name} = {draw.choice(NEW).format(source)}")
+            lines.append(f"{name} = {draw.choice(new).format(source)}")
             names[name] = True
         elif kind < 0.6:
             # Only of a tensor with no gaps, or the kernel would leave the new one.
@@ -151,16 +172,24 @@ def defined(source, scope):
     return scope["wrapper"]
 
 
-def test_random_wrappers_agree_or_are_refused():
+@pytest.mark.parametrize("is_torch", [False, True], ids=["own dialect", "torch"])
+def test_random_wrappers_agree_or_are_refused(is_torch):
     counts, wrong = collections.Counter(), []
-    for seed in SEEDS:
-        source, options = write_wrapper(random.Random(seed))
-        plain, op = defined(source, PLAIN), oarlock.op(defined(source, TRACED), **options)
+    for seed in range(*map(int, os.environ.get("WRAPPER_SEEDS", SEEDS[is_torch]).split(":"))):
+        source, options = write_wrapper(random.Random(seed), is_torch)
+        scope = {"lib": torch} if is_torch else {}
+        plain, op = defined(source, PLAIN | scope), oarlock.op(defined(source, TRACED | scope), **options)
         # Later calls meet the plans of earlier ones.
         for call in range(6 * seed, 6 * seed + 6):
-            want = outcome(plain if overlap(call) else on_row_major(plain, options["strided"]), call)
+            # In PyTorch's dialect, an argument that is written may come with its own strides.
+            kept = [[*options["strided"], *it] for it in ("", "a", "b", "ab") if {*it} <= {*options["mutates"]}]
             try:
-                is_right = outcome(op, call) == want
+                wanted = [outcome(plain if overlap(call) else on_row_major(plain, it), call) for it in kept]
+            except RuntimeError as error:
+                assert "to view Long as Int" in str(error), source
+                continue
+            try:
+                is_right = outcome(op, call) in wanted
             except (oarlock.TraceError, ValueError) as error:
                 assert any(it in str(error) for it in ("cannot be copied", "copies a tensor", "row-major order")), (
                     source

@@ -6,13 +6,13 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ._allocation import empty, empty_like, require, zeros, zeros_like
     from ._export import export
     from ._load import load
     from ._op import op
     from ._profile.block import profile
     from ._trace.device import device
     from ._trace.numbers import maximum, minimum
-    from ._trace.tensor import empty, empty_like, require, zeros, zeros_like
 
 __all__ = [
     "BundleError",
@@ -37,7 +37,7 @@ __all__ = [
 ]
 
 _HOMES = {"export": "_export", "load": "_load", "op": "_op", "profile": "_profile.block"}
-_HOMES |= dict.fromkeys(["empty", "empty_like", "require", "zeros", "zeros_like"], "_trace.tensor")
+_HOMES |= dict.fromkeys(["empty", "empty_like", "require", "zeros", "zeros_like"], "_allocation")
 _HOMES |= {"device": "_trace.device", "maximum": "_trace.numbers", "minimum": "_trace.numbers"}
 _SUBMODULES = ("nvtx", "ops", "paddle", "torch")
 

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import dataclasses
+import importlib
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -24,15 +25,22 @@ class TargetDriver:
     target: str
     # Gives the processor count and the shared memory. A kernel's code cannot depend on them.
     figures: Callable[[], tuple[Any, Any]] | None = None
-    # Whether the answers may have differed for another target.
+    # Called whenever an answer may differ for another target.
+    on_question: Callable[[], None] = lambda: None
     was_asked: bool = False
 
     def get_current_target(self) -> GPUTarget:
         self.was_asked = True
+        self.on_question()
         return triton_target(self.target)
 
     def get_current_device(self) -> int:
         return 0
+
+    def get_active_torch_device(self) -> Any:
+        self.on_question()
+        torch = importlib.import_module("torch")
+        return torch.device("cpu") if _targets.kind_of(self.target) == "cpu" else torch.device("cuda", 0)
 
     @property
     def utils(self) -> "TargetDriver":
@@ -41,7 +49,7 @@ class TargetDriver:
     def get_device_properties(self, device: object = None) -> dict[str, Any]:
         if self.figures is None:
             raise TraceError("a kernel cannot ask for its device's properties; pass them from oarlock.device()")
-        self.was_asked = True
+        self.on_question()
         processors, shared_memory = self.figures()
         return {
             "multiprocessor_count": processors,

@@ -4,6 +4,8 @@ import contextlib
 import sys
 from typing import Any
 
+from ._frameworks import is_library
+
 # With Triton's name for each, and its size in bytes.
 _TYPES = {
     "bool": ("u1", 1),
@@ -25,6 +27,8 @@ _TYPES = {
     "float64": ("fp64", 8),
 }
 _ALIASES = {short: name for name, (short, _) in _TYPES.items()} | {"int1": "bool", "bool_": "bool"}
+
+_CLASSES = {"dtype", "DType", "generic", "DataType", "VarType"}
 
 
 class DType(str):
@@ -62,6 +66,12 @@ def _name(dtype: Any) -> str:
         with contextlib.suppress(Exception):
             return str(numpy.dtype(dtype).name)
     return name
+
+
+def is_dtype(value: Any) -> bool:
+    """Whether it is a library's, or ours."""
+    kinds = value.__mro__ if issubclass(type(value), type) else type(value).__mro__
+    return any(it.__name__ in _CLASSES and is_library(it.__module__) for it in kinds)
 
 
 def dtype_of(dtype: object) -> DType:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import warnings
-from collections.abc import Callable
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,10 @@ from ._backend.version import build_id
 from ._export.explore import first_variant, results_vary
 from ._gpu import strided_copy
 from ._kernel import Assumptions, Build, KernelSource
-from ._signature import Parameter, Spec
+from ._op import Op
+from ._signature import Spec
 from ._targets import Device
+from ._trace.autograd import Gradient
 from ._trace.plan import plan_of
 from ._trace.run import Function
 from ._trace.watches import States
@@ -36,10 +38,11 @@ def tuning_file(name: str) -> Path | None:
 class Jit:
     """`crates/python/src/source.rs` calls these methods."""
 
-    def __init__(
-        self, name: str, parameters: tuple[Parameter, ...], function: Callable[..., Any], states: States | None
-    ) -> None:
-        self._name, self._parameters, self._body = name, parameters, function
+    def __init__(self, op: Op) -> None:
+        assert op._function
+        self._name, self._parameters, self._body, states = op.name, op._parameters, op._function, op._states
+        # The op owns this, through native code that hides the cycle.
+        self._op = weakref.ref(op)
         self._kernels: dict[str, KernelSource] = {strided_copy.NAME: strided_copy.KERNEL}
         self._results_vary: dict[str, bool] = {}
         self._variants = 0
@@ -50,6 +53,8 @@ class Jit:
         with _native.Span("compile", f"the plan of {self._name}"):
             trace = first_variant(self._function(device), arguments)
         self._kernels |= trace.kernels
+        if trace.has_function and (op := self._op()):
+            op._derive_backward(len(trace.results))
         self._variants += 1
         if self._variants == _MANY_VARIANTS:
             warnings.warn(
@@ -61,6 +66,8 @@ class Jit:
         return json.dumps(plan_of(trace, [device[0]]) | {"state": self._states.add(trace.watches)})
 
     def results_vary(self, arguments: list[Any], device: tuple[str, int, int]) -> bool:
+        if isinstance(self._body, Gradient):  # Each has the shape of its argument.
+            return False
         key = repr((list(map(_unsearched, arguments)), device, self._states.current()))
         if key not in self._results_vary:
             self._results_vary[key] = results_vary(self._function(device), arguments)
@@ -80,7 +87,8 @@ class Jit:
         return _builds.is_unusable(error)
 
     def _function(self, device: tuple[str, int, int]) -> Function:
-        return Function(self._name, self._parameters, self._body, Device(*device))
+        is_backward = bool((op := self._op()) and op._is_backward)
+        return Function(self._name, self._parameters, self._body, Device(*device), is_backward)
 
 
 def _unsearched(argument: Any) -> object:

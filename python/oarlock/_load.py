@@ -6,6 +6,7 @@ from pathlib import Path
 
 from . import _native
 from ._op import Op
+from ._overloads import Interface, as_template
 from ._signature import Parameter
 
 
@@ -22,9 +23,17 @@ def from_contents(contents: bytes, path: str | os.PathLike[str], name: str | Non
     def make(name: str) -> Op:
         op = Op(name, tuple(map(Parameter.from_json, described[name]["signature"]["parameters"])), None)
         op._native, op._path, op._bundle = _native.Op.loaded(bundle, name), Path(path).absolute(), contents
+        if backward := described[name]["backward"]:
+            op.backward(make(backward))
         return op
 
-    op = make(bundle.find(name))
-    if backward := described[op.name]["backward"]:
-        op.backward(make(backward))
+    found = bundle.find(name)
+    if not (own := described[found]["signature"].get("overload")) or own["interface"]["name"] != found:
+        return make(found)
+    op = Op(found, (), None, Interface.from_json(own["interface"]))
+    op._path, op._bundle = Path(path).absolute(), contents
+    for stored_name, entry in described.items():
+        if (overload := entry["signature"].get("overload")) and overload["interface"]["name"] == found:
+            made = op._overloads[as_template(overload["template"])] = make(stored_name)
+            made._template = as_template(overload["template"])
     return op

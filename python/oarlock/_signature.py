@@ -5,7 +5,7 @@ import inspect
 import operator
 import re
 import struct
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 REQUIRED: Any = inspect.Parameter.empty
@@ -44,7 +44,7 @@ class Parameter:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Parameter":
-        default: Any = REQUIRED if stored["default"] is None else _constant_from_json(stored["default"])
+        default: Any = REQUIRED if stored["default"] is None else constant_from_json(stored["default"])
         return cls(**stored | {"default": default})
 
     def convert(self, value: Any) -> Any:
@@ -87,82 +87,60 @@ def constant_to_json(value: Any) -> object:
     return {_KINDS[type(value)]: float_bits(value) if isinstance(value, float) else value}
 
 
-def _constant_from_json(stored: Any) -> object:
+def constant_from_json(stored: Any) -> object:
     if stored == "none":
         return None
     ((kind, value),) = stored.items()
     return from_float_bits(value) if kind == "float" else value
 
 
-def read_parameters(
-    function: Callable[..., Any],
-    name: str,
-    mutates: Collection[str],
-    strided: Collection[str],
-    channels_last: Collection[str],
-) -> tuple[Parameter, ...]:
-    parameters = []
-    for given in inspect.signature(function).parameters.values():
-        if given.kind in (given.VAR_POSITIONAL, given.VAR_KEYWORD):
-            raise TypeError(f"{name}: an op's parameters must each have a name, so it cannot take {given}")
-        kind, optional = _kind(given)
-        is_keyword = given.kind == given.KEYWORD_ONLY
-        parameter = Parameter(
-            given.name,
-            kind,
-            optional,
-            is_keyword,
-            given.name in mutates,
-            given.name in strided,
-            None,
-            given.name in channels_last,
-        )
-        default = given.default
-        if default is not REQUIRED and default is not None:
-            if kind == "tensor":
-                raise TypeError(f"{name}: the default of {given.name} must be a number, string, list of ints or None")
-            default = parameter.convert(default)
-        parameters.append(dataclasses.replace(parameter, default=default))
-    tensors = [parameter.name for parameter in parameters if parameter.kind == "tensor"]
-    if not tensors:
-        raise TypeError(f"{name} needs a tensor parameter, which says where it runs and what kind of tensor to return")
-    if unknown := sorted({*mutates, *strided, *channels_last} - {*tensors}):
-        raise TypeError(f"{name} has no tensor parameter {unknown[0]!r}; it has {', '.join(tensors)}")
-    if both := sorted({*strided} & {*channels_last}):
-        raise TypeError(f"{name}: {both[0]} cannot be both strided and channels_last; the first takes any layout")
-    return tuple(parameters)
-
-
-def _kind(parameter: inspect.Parameter) -> tuple[str, bool]:
-    """Annotations are read as text, since they may be strings that name what is not imported."""
-    annotation = parameter.annotation
+def declared_kind(parameter: inspect.Parameter) -> tuple[str, bool, bool]:
+    """Its kind, whether an annotation gives that, and whether it may be `None`."""
+    # Annotations are read as text, since they may be strings that name what is not imported.
+    annotation, default = parameter.annotation, parameter.default
     text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
     words = {word.rpartition(".")[2].lower() for word in re.findall(r"[\w.]+", text)}
-    optional = parameter.default is None or bool(words & {"none", "optional", "nonetype"})
+    optional = default is None or bool(words & {"none", "optional", "nonetype"})
     words -= {"none", "optional", "nonetype", "union", ""}
+    by_default = _KINDS.get(type(default), "tensor")
+    if by_default == "ints" and not all(type(item) is int for item in default):
+        by_default = "tensor"
+    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        return "tensor", False, False
     if words & {"list", "tuple", "sequence"} and words <= {"list", "tuple", "sequence", "int"}:
-        return "ints", optional
-    if words and words <= {"bool", "int", "float"}:
-        return next(kind for kind in ("float", "int", "bool") if kind in words), optional
-    return ("str" if words == {"str"} else _KINDS.get(type(parameter.default), "tensor")), optional
+        kind = "ints"
+    elif words and words <= {"bool", "int", "float"}:
+        kind = next(kind for kind in ("float", "int", "bool") if kind in words)
+    else:
+        kind = "str" if words == {"str"} else ""
+    # An annotation that its own default contradicts, as in `eps: int = 1e-5`, says nothing.
+    is_consistent = default is None or default is REQUIRED or by_default == kind
+    if kind and (
+        is_consistent or (by_default == "int" and (kind == "float" or (kind == "bool" and default in (0, 1))))
+    ):
+        return kind, True, optional
+    return by_default, False, optional
 
 
-def python_signature(parameters: Sequence[Parameter]) -> str:
-    """Defaults are named `_defaults[i]`."""
-    words: list[str] = []
-    for index, parameter in enumerate(parameters):
-        if not parameter.name.isidentifier():
-            raise ValueError(f"{parameter.name!r} is no name for a parameter")
-        words += ["*"] * (parameter.keyword_only and "*" not in words)
-        words.append(parameter.name + f"=_defaults[{index}]" * (parameter.default is not REQUIRED))
-    return ", ".join(words)
+def python_signature(parameters: Sequence[Parameter]) -> inspect.Signature:
+    passing = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
+    return inspect.Signature(
+        [inspect.Parameter(it.name, passing[it.keyword_only], default=it.default) for it in parameters]
+    )
 
 
-def make_binder(name: str, parameters: Sequence[Parameter]) -> Callable[..., tuple[Any, ...]]:
+class _Source(str):
+    __repr__ = str.__str__
+
+
+def make_binder(name: str, signature: inspect.Signature) -> Callable[..., tuple[Any, ...]]:
     """Python's own binding is several times as fast as any other, and has the errors that users know."""
-    scope: dict[str, Any] = {"_defaults": [parameter.default for parameter in parameters]}
-    values = "".join(f"{parameter.name}, " for parameter in parameters)
-    source = f"def bind({python_signature(parameters)}): return ({values})"
+    given = list(signature.parameters.values())
+    scope: dict[str, Any] = {"_defaults": [parameter.default for parameter in given]}
+    written = [
+        it if it.default is REQUIRED else it.replace(default=_Source(f"_defaults[{at}]")) for at, it in enumerate(given)
+    ]
+    source = f"def bind{inspect.Signature(written)}: return ({''.join(f'{it.name}, ' for it in given)})"
     # Paddle's SOT leaves alone the code that comes from this folder.
     exec(compile(source, f"{__file__}.binder", "exec"), scope)
     bind: Callable[..., tuple[Any, ...]] = scope["bind"]

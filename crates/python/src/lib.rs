@@ -3,6 +3,7 @@
 mod array;
 mod binder;
 mod builtin;
+mod checks;
 mod dlpack;
 mod errors;
 mod gpu;
@@ -42,8 +43,8 @@ mod _native {
     use crate::recording::{PyTrace, close_spool, create_spool, refresh_listeners};
     #[pymodule_export]
     use crate::{
-        binder::Binder, kernel::Kernel, launcher::Launcher, op::Bundle, op::Op, paddle::PaddleCaller, source::Probe,
-        torch_caller::TorchCaller,
+        binder::Binder, checks::Checks, kernel::Kernel, launcher::Launcher, op::Bundle, op::Op, paddle::PaddleCaller,
+        source::Probe, torch_caller::TorchCaller,
     };
 
     #[pymodule_export]

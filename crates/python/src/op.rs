@@ -124,6 +124,17 @@ impl Op {
         })
     }
 
+    #[getter]
+    pub fn has_structure(&self) -> PyResult<bool> {
+        Ok(self.op()?.has_structure())
+    }
+
+    /// The fields of the runtime's `Nesting`.
+    fn take_nesting<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyTuple>>> {
+        let nesting = self.op()?.take_nesting();
+        nesting.map(|it| (&*it.text, &it.numbers, it.is_certain).into_pyobject(py)).transpose()
+    }
+
     /// The JSON of the plan that `infer` uses.
     fn plan(&self, arguments: &Bound<PyTuple>) -> PyResult<String> {
         guard(|| self.op()?.plan(&self.values(arguments, true)?.borrow()).map_err(exception))

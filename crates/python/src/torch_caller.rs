@@ -35,7 +35,7 @@ impl TorchCaller {
     }
 
     fn call<'py>(&self, op: &Bound<'py, PyAny>, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
-        guard(|| Ok(self.results(op, arguments)?.into_any()))
+        guard(|| Ok(self.results(op, &native(op)?, arguments)?.into_any()))
     }
 
     /// Takes the arguments as the user gave them, and returns what the op does. `NotImplemented` if they do not bind.
@@ -51,7 +51,11 @@ impl TorchCaller {
             let Some(arguments) = binder.get().bind(given, keywords) else {
                 return Ok(py.NotImplemented().into_bound(py));
             };
-            let results = self.results(op, &arguments)?;
+            let native = native(op)?;
+            let results = self.results(op, &native, &arguments)?;
+            if native.get().has_structure()? {
+                return op.call_method1(intern!(py, "_nest"), (arguments, results));
+            }
             match results.len() {
                 0 => Ok(py.None().into_bound(py)),
                 1 => results.get_item(0),
@@ -61,10 +65,18 @@ impl TorchCaller {
     }
 }
 
+fn native<'py>(op: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Op>> {
+    Ok(op.getattr(intern!(op.py(), "_native"))?.cast_into_exact()?)
+}
+
 impl TorchCaller {
-    fn results<'py>(&self, op: &Bound<'py, PyAny>, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyList>> {
+    fn results<'py>(
+        &self,
+        op: &Bound<'py, PyAny>,
+        native: &Bound<'py, Op>,
+        arguments: &Bound<'py, PyTuple>,
+    ) -> PyResult<Bound<'py, PyList>> {
         let py = op.py();
-        let native = op.getattr(intern!(py, "_native"))?.cast_into_exact::<Op>()?;
         let mut values = Values::new(arguments.len(), Some(Kind::Torch));
         if self.is_unobserved(py)?
             && self.is_plain(native.get(), arguments)?

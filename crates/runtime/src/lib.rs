@@ -32,7 +32,7 @@ mod worker;
 pub use bundle::Bundle;
 pub use device::{Allocator, Temporaries};
 pub use error::Error;
-pub use op::{Call, Op, Output};
+pub use op::{Call, Nesting, Op, Output};
 pub use plan::Value;
 pub use tensor::{DType, DeviceId, MAX_RANK, Tensor};
 pub use threads::{MAX_THREADS, ParallelFor, num_threads, set_num_threads, set_parallel_for};

@@ -4,6 +4,7 @@ import hashlib
 import importlib.metadata
 import json
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,9 @@ from .._op import Op
 from .._signature import Spec, constant_to_json
 from .._trace.plan import plan_of
 from .compile import Compiler
+from .overloads import Entry, by_overload, derive_backward, with_backward_ops
 from .targets import Group, trace_groups
-from .variants import bind_example, check_ranges
+from .variants import Ranges, check_ranges
 
 
 def export(
@@ -56,9 +58,32 @@ def build(
     backward: bool = True,
 ) -> bytes:
     _check_ops(ops, backward)
+    calls, entries = by_overload(ops)
     if targets is None:
-        targets = _targets.serving(it for op, calls in ops.items() for call in calls for it in bind_example(op, call))
+        targets = _targets.serving(it for examples in calls.values() for example in examples for it in example.values())
     targets, spans = _targets.expand(targets), check_ranges(ranges or {})
+    for op, examples in calls.items() if backward else ():
+        derive_backward(op, examples, targets[0])
+    backwards = {op: op._backward for op in calls if backward and op._backward}
+    given = {op: it for op, it in backwards.items() if not op._has_derived_backward()}
+    try:
+        return _build(calls, entries, spans, targets, max_variants, backwards)
+    except Exception as error:
+        if given == backwards:
+            raise
+        contents = _build(calls, entries, spans, targets, max_variants, given)
+        warnings.warn(f"the bundle has no gradients, since a `backward` cannot be exported: {error}", stacklevel=3)
+        return contents
+
+
+def _build(
+    ops: Mapping[Op, Sequence[Any]],
+    entries: dict[Op, Entry],
+    spans: Ranges,
+    targets: list[str],
+    max_variants: int,
+    backward: Mapping[Op, Op],
+) -> bytes:
     groups = trace_groups(ops, targets, spans, max_variants, backward)
     collectors = [collector for group in groups for collector in group.collectors.values()]
     if unused := sorted(spans.keys() - {key for it in collectors for key in it.used_ranges}):
@@ -80,11 +105,12 @@ def build(
     compiler.add_aliased_builds(variants)
 
     objects: dict[str, bytes] = {}
+    entries = with_backward_ops(entries, backward)
     used = sorted({kernel for it in variants for kernel in it.trace.kernels}) + compiler.add_gpu_copier(targets)
     manifest = {
         "abi": _native.ABI_VERSION,
         "made_by": {"oarlock": importlib.metadata.version("oarlock"), "triton": triton.__version__},
-        "ops": [_op_json(op, groups, op not in ops, backward) for op in groups[0].collectors],
+        "ops": [_op_json(op, groups, entries, backward.get(op)) for op in groups[0].collectors],
         "kernels": {kernel: _kernel_json(compiler, kernel, targets, objects) for kernel in used},
     }
     return _native.Bundle.pack(json.dumps(manifest, separators=(",", ":")), list(objects.items()))
@@ -101,7 +127,7 @@ def _check_ops(ops: Mapping[Op, Sequence[Any]], backward: bool) -> None:
         raise ValueError(f"a bundle needs ops with different names, not {names}; set one with @oarlock.op(name=...)")
 
 
-def _op_json(op: Op, groups: list[Group], is_backward: bool, with_backward: bool) -> object:
+def _op_json(op: Op, groups: list[Group], entries: dict[Op, Entry], backward: Op | None) -> object:
     def example_json(value: Any) -> object:
         return (
             {"tensor": [value.dtype, value.shape]}
@@ -117,9 +143,9 @@ def _op_json(op: Op, groups: list[Group], is_backward: bool, with_backward: bool
             plans.setdefault(json.dumps(plan), plan)["targets"] += group.targets
     examples = [list(map(example_json, example)) for example in groups[0].collectors[op].examples]
     return {
-        "signature": op._signature_json(),
-        "is_backward": is_backward,
-        "backward": op._backward.name if op._backward and with_backward and not is_backward else None,
+        "signature": op._signature_json() | {"name": entries[op].name, "overload": entries[op].overload},
+        "is_backward": entries[op].is_part,
+        "backward": backward and entries[backward].name,
         "targets": {
             target: {"processors": group.processors, "shared_bytes": group.shared_bytes}
             for group in groups

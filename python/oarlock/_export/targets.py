@@ -28,7 +28,9 @@ class Group:
     shared_bytes: list[int]
 
 
-def trace_groups(ops: Examples, targets: list[str], ranges: Ranges, max_variants: int, backward: bool) -> list[Group]:
+def trace_groups(
+    ops: Examples, targets: list[str], ranges: Ranges, max_variants: int, backward: Mapping[Op, Op]
+) -> list[Group]:
     groups, remaining = [], list(targets)
     while remaining:
         group = _trace_target(ops, remaining[0], ranges, max_variants, backward)
@@ -55,9 +57,9 @@ def _answers(target: str, asked: set[str], group: Group) -> tuple[object, ...]:
     )
 
 
-def _trace_target(ops: Examples, target: str, ranges: Ranges, max_variants: int, backward: bool) -> Group:
+def _trace_target(ops: Examples, target: str, ranges: Ranges, max_variants: int, backward: Mapping[Op, Op]) -> Group:
     typical = _targets.typical_device(target)
-    every_op = [*ops, *(op._backward for op in ops if backward and op._backward)]
+    every_op = [*ops, *backward.values()]
     collectors = {op: Collector(op, typical, ranges if op in ops else {}, max_variants) for op in every_op}
 
     def trace(device: Device) -> None:
@@ -66,9 +68,8 @@ def _trace_target(ops: Examples, target: str, ranges: Ranges, max_variants: int,
         for op, examples in ops.items():
             for example in examples:
                 collectors[op].add_example(example)
-        for op in ops:
-            if backward and op._backward:
-                collectors[op._backward].add_backward_of(collectors[op])
+        for op, its in backward.items():
+            collectors[its].add_backward_of(collectors[op])
 
     try:
         trace(typical)

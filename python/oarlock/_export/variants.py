@@ -38,7 +38,7 @@ class Collector:
         if op._function is None:
             raise TypeError(f"{op.name} was loaded from a bundle; export the op that it was made from")
         self.op, self.ranges, self.max_variants = op, ranges, max_variants
-        self.function = Function(op.name, op._parameters, op._function, device)
+        self.function = Function(op.name, op._parameters, op._function, device, op._is_backward)
         self.variants: list[Variant] = []
         # Those with no unknown size, to tune ahead on.
         self.examples: list[list[Any]] = []
@@ -86,7 +86,7 @@ class Collector:
                 arguments.append(parameter.convert(value))
             elif hasattr(value, "shape") and hasattr(value, "dtype"):
                 shape = [-1 if size is None else operator.index(size) for size in value.shape]
-                strides = _strides(value) if parameter.strided else None
+                strides = _strides(value) if parameter.strided or parameter.mutated else None
                 is_channels_last = parameter.channels_last and _is_channels_last(value)
                 arguments.append(Spec(shape, dtype_of(value.dtype), strides, is_channels_last=is_channels_last))
             elif value is None and parameter.optional:
@@ -168,7 +168,8 @@ class Collector:
         box: Box = {}
         for index, (source, place) in enumerate(forward._backward_sources):
             keeps_format = self.op._parameters[index].channels_last
-            if source != "argument" and place >= len(trace.results):
+            is_missing = source != "argument" and place >= len(trace.results)
+            if is_missing and not self.op._parameters[index].optional:
                 raise TypeError(f"{self.op.name} takes {source}{place}, but {forward.name} has no such result")
             if source == "argument":
                 value = explorer.arguments[place]
@@ -187,7 +188,7 @@ class Collector:
                     if is_number
                     else numbers or value
                 )
-            elif (result := trace.results[place]) is None:
+            elif is_missing or (result := trace.results[place]) is None:
                 arguments.append(None)
             else:
                 sizes = [evaluate(size, dict(trace.values)) for size in result[1]]

@@ -1,5 +1,6 @@
 """Finds the user's line for what went wrong in a trace."""
 
+import itertools
 import re
 import sys
 import traceback
@@ -54,13 +55,15 @@ def explain(error: Exception) -> Exception:
     """The op's own exceptions pass through. One that comes of tracing it becomes a `TraceError`."""
     error.args = tuple(plain_text(item) if isinstance(item, str) else item for item in error.args)
     frames = list(traceback.walk_tb(error.__traceback__))[::-1]
-    if any(_is_in(frame, _FRAMEWORKS) for frame, _ in frames) or _STAND_INS.search(str(error)):
-        problem = (
-            "a framework's function cannot be traced; allocate with oarlock.empty, zeros, empty_like or zeros_like, "
-            "and compute in a kernel"
-        )
-    elif isinstance(error, TraceError):
+    # A framework's decorator may lie between two of the user's frames.
+    inner = itertools.takewhile(lambda frame: is_library(frame.f_globals.get("__name__")), (it for it, _ in frames))
+    raiser = next(
+        (it for it in inner if _is_in(it, (*_FRAMEWORKS, "oarlock._trace.functions.", "oarlock._trace.tensor."))), None
+    )
+    if isinstance(error, TraceError):
         problem = str(error)
+    elif (raiser and _is_in(raiser, _FRAMEWORKS)) or _STAND_INS.search(str(error)):
+        problem = "a framework's function cannot be traced here; compute it in a kernel, or outside the op"
     elif _NUMBER.search(str(error)):
         problem = "this cannot take a symbolic number; int() or float() gives its value, and a variant for each"
     else:

@@ -1,11 +1,13 @@
 """Traces a function of the user's, with the checks that its plan does what it would do in plain Python."""
 
+import inspect
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from .. import TraceError
-from .expr import Expr, evaluate
+from .calls import Calls
+from .expr import evaluate
 from .kernels import Launch
 from .outside import Outside
 from .shadow import Follower
@@ -13,24 +15,23 @@ from .stand_ins import StandIns
 from .state import Trace
 from .watches import never_holding
 
-# Fills a trace, while the follower is active if there is one.
-Run = Callable[[Trace, Follower | None], None]
 
-
-def trace_closely(new_trace: Callable[[], Trace], run: Run, body: Callable[..., Any]) -> Trace:
+def trace_closely(new_trace: Callable[[], Trace], run: Callable[[Trace], None], body: Callable[..., Any]) -> Trace:
     # A thread has one trace function, so a debugger gets a run of its own.
     if (debugger := sys.gettrace()) and "cov" not in str(getattr(debugger, "__module__", type(debugger).__module__)):
-        run(new_trace(), None)
-    fixed: set[Expr] = set()
+        run(trace := new_trace())
+        while trace.is_stale:
+            run(trace := new_trace())
 
     def follow() -> tuple[Trace, Outside]:
         while True:
             trace = new_trace()
-            trace.fixed, trace.outside = frozenset(fixed), (outside := Outside(body, trace.refuse))
-            run(trace, follower := Follower(StandIns(trace, outside), outside))
-            if trace.to_fix <= fixed:
+            trace.outside = outside = Outside(body, trace.refuse)
+            trace.follower = follower = Follower(stand_ins := StandIns(trace, outside), outside, Calls(trace, outside))
+            run(trace)
+            trace.choices.fixed |= stand_ins.to_fix
+            if not trace.is_stale:
                 break
-            fixed.update(trace.to_fix)
         outside.finish()
         trace.watches = never_holding() if follower.has_gaps else {}
         if trace.refusal and not isinstance(trace.error, TraceError):
@@ -56,7 +57,7 @@ def trace_closely(new_trace: Callable[[], Trace], run: Run, body: Callable[..., 
 
 
 def place_of(body: Callable[..., Any]) -> str:
-    code = getattr(body, "__code__", None)
+    code = getattr(inspect.unwrap(body), "__code__", None)
     return f" ({code.co_filename}:{code.co_firstlineno})" if code else ""
 
 
@@ -69,6 +70,7 @@ def _effects(trace: Trace) -> list[object]:
 
     effects: list[object] = [(buffer.dtype, numbers(buffer.shape)) for buffer in trace.buffers]
     effects += [result and (result[0], numbers(result[1])) for result in trace.results]
+    effects += [trace.structure and (trace.structure[0], numbers(trace.structure[1]))]
     for step in trace.steps:
         if not isinstance(step, Launch):
             effects.append(step)

@@ -8,9 +8,10 @@ from typing import Any
 import triton.language as tl
 from triton.runtime.jit import JITCallable
 
+from .._dtypes import is_dtype
 from .._frameworks import is_library
 from .outside import Outside
-from .shadow import MISSING, is_dtype, is_plain
+from .shadow import MISSING, is_plain
 
 
 def watch_globals(kernel: Any, outside: Outside, seen: set[int] | None = None) -> list[str]:

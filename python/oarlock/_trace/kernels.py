@@ -25,7 +25,7 @@ _MASKED_OPERANDS = 64
 
 
 class Wide(NamedTuple):
-    """An integer that is passed in 64 bits, and so needs no guard."""
+    """A number that is passed in 64 bits, and so needs no guard."""
 
     number: Any
 
@@ -109,7 +109,8 @@ class _Binder:
     def add(self, param: Any, path: Path, value: Any) -> Any:
         """Returns the type."""
         if isinstance(value, Wide):
-            return self._scalar(param, path, plain(value.number), "i64", True)
+            is_float = isinstance(number := plain(value.number), float)
+            return self._scalar(param, path, number, "fp64" if is_float else "i64", not is_float)
         if param.is_constexpr or value is None or isinstance(value, str | tl.constexpr | tl.dtype | JITCallable):
             self.constexprs[path] = constexpr(value)
             return "constexpr"
@@ -120,16 +121,16 @@ class _Binder:
         tensor = tensor_in(value)
         if not isinstance(tensor, TracedTensor) or tensor.trace is not current():
             raise TraceError(f"argument {param.name} of {self.kernel} {_why_not(tensor)}")
-        offset = expr_of(tensor.offset * tensor.element_size())
+        offset = expr_of(tensor.start * tensor.element_size())
         if is_descriptor(value):
             block = constexpr(list(value.block_shape))
             kind, descriptor = read_descriptor(value, block)
-            self.operands.append(Operand(path, kind, offset, tensor.place, False, False, descriptor, tensor))
+            self.operands.append(Operand(path, kind, offset, tensor.location, False, False, descriptor, tensor))
             return kind
         kind = param.annotation_type or "*" + "k" * param.is_const + dtype_of(value.dtype).triton_name
         if not kind.startswith("*"):
             raise TypeError(f"argument {param.name} of {self.kernel} is a tensor, but is annotated {kind}")
-        self.operands.append(Operand(path, kind, offset, tensor.place, False, self._may_align(param), None, tensor))
+        self.operands.append(Operand(path, kind, offset, tensor.location, False, self._may_align(param), None, tensor))
         return kind
 
     def _may_align(self, param: Any) -> bool:
@@ -173,5 +174,5 @@ def tensor_in(value: Any) -> Any:
 
 def _why_not(value: object) -> str:
     if hasattr(value, "shape"):
-        return "is a tensor from outside the op; make it a parameter, or allocate it with oarlock.empty or zeros"
+        return "is a tensor from outside the op; make it a parameter, or allocate it inside"
     return f"is a {type(value).__name__}, which a plan cannot pass"

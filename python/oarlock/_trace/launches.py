@@ -18,6 +18,7 @@ from .descriptors import snapshot
 from .expr import PROCESSORS, variables
 from .likeness import check_likeness
 from .numbers import expr_of, negate, pin, value_of
+from .small_kernels import map_elements, reduce_elements
 from .state import Place, Role, current
 from .tensor import TracedTensor
 
@@ -32,12 +33,17 @@ class _Candidate(NamedTuple):
 
 def record(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     trace, kwargs = current(), dict(kwargs)
+    tensors = list(_tensors((*args, *kwargs.values())))
+    if not _is_ours(kernel):
+        trace.record(tensors, [it for it in tensors if it.location.kind == "buffer"], None, "a launch")
+        if name := next(filter(None, (it.unsure_view for it in tensors)), None):
+            raise TraceError(f"`{name}` gives a view in PyTorch and a copy in Paddle; pass the kernel its stride()")
     if trace.skips_launches:
         return
     grid = kwargs.pop("grid")
     if kwargs.pop("warmup", False):
         raise TraceError("a warm-up cannot be traced; the runtime compiles each kernel when it is first needed")
-    written = [tensor.numel() == 0 for tensor in _tensors((*args, *kwargs.values())) if tensor.is_writable]
+    written = [tensor.numel() == 0 for tensor in tensors if tensor.is_writable]
     if written and _is_skipped(written):
         return
     key: list[Any] = []
@@ -63,6 +69,10 @@ def record(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     identity = digest([(config.label, config.kernel.id) for config in configs], words)
     numbers = [expr_of(item) for item in key if isinstance(item, int)]
     trace.steps.append(kernels.Launch(candidates[0].function.__name__, identity, numbers, configs, present_line()))
+
+
+def _is_ours(kernel: Any) -> bool:
+    return kernel is map_elements or kernel is reduce_elements
 
 
 def _tensors(values: tuple[Any, ...]) -> Iterator[TracedTensor]:

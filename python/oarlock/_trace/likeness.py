@@ -16,13 +16,13 @@ from .tensor import TracedTensor
 
 def check_likeness(kernel: Any, named: dict[str, Any]) -> None:
     for name, made in named.items():
-        if type(made) is not TracedTensor or (model := made.trace.made_like.get(made.place)) is None:
+        if type(made) is not TracedTensor or (model := made.trace.made_like.get(made.location)) is None:
             continue
         strides = {name for name, value in named.items() if _holds_stride(value, model)}
         if strides:
             is_alike = any(name in names and strides & names for names in _addresses(kernel))
         else:
-            is_alike = any(type(it) is TracedTensor and it.place == model.place for it in named.values())
+            is_alike = any(type(it) is TracedTensor and it.location == model.location for it in named.values())
         if is_alike and not _has_axes_in_order(model):
             raise LayoutError(
                 f"argument {name} of {kernel.__name__} was made by empty_like, zeros_like or clone from a tensor whose "
@@ -34,15 +34,15 @@ def check_likeness(kernel: Any, named: dict[str, Any]) -> None:
 def _holds_stride(value: Any, tensor: TracedTensor) -> bool:
     if type(value) is not Number:
         return isinstance(value, tuple) and any(_holds_stride(item, tensor) for item in value)
-    is_own = tensor.place.kind == "argument" and any(
-        it.op == "stride" and it.args[0] == tensor.place.number for it in variables(value.expr)
+    is_own = tensor.location.kind == "argument" and any(
+        it.op == "stride" and it.args[0] == tensor.location.number for it in variables(value.expr)
     )
     return is_own or any(value is step for step in tensor.steps)
 
 
 def _has_axes_in_order(tensor: TracedTensor) -> bool:
     """An axis of one element, or that is broadcast, has no place in the order."""
-    axes = [((size <= 1) | (step == 0), step * step) for size, step in zip(tensor.shape, tensor.steps, strict=True)]
+    axes = [((size <= 1) | (step == 0), step * step) for size, step in zip(tensor.sizes, tensor.steps, strict=True)]
     pairs = (outer[0] | inner[0] | (outer[1] >= inner[1]) for outer, inner in itertools.combinations(axes, 2))
     return bool(functools.reduce(operator.and_, pairs, True))
 

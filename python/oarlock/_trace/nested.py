@@ -5,14 +5,25 @@ from typing import Any
 
 from .. import TraceError
 from .._op import Op
-from . import run
+from . import dialects, results
 from .copies import keep_apart
-from .copy import copy
+from .functions.copying import clone, in_row_major
 from .numbers import Number, as_float
+from .small_kernels import copy
+from .state import Trace, current
 from .tensor import Shape, TracedTensor, as_channels_last, channels_last_order
 
 
 def call(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
+    """The one item is all that the op returns."""
+    trace = current()
+    with dialects.speaking(trace, None):
+        returned = _call(trace, op, arguments)
+    op._native.take_nesting()  # That of an earlier call.
+    return [returned]
+
+
+def _call(trace: Trace, op: Op, arguments: tuple[Any, ...]) -> Any:
     if op._function is None:
         raise TraceError(f"{op.name} was loaded from a bundle, so it cannot be traced into another op")
     passed = list(arguments)
@@ -25,25 +36,34 @@ def call(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
         elif parameter.kind == "ints" and value is not None:
             passed[index] = Shape(value)
     _keep_copies_apart(op, arguments, passed)
-    results = run.call(op.name, op._parameters, op._function, passed)
+    with dialects.speaking(trace, op._function):
+        returned = results.call(op._parameters, op._function, passed)
+        may_alias = trace.dialect.name != "own"
     written = [passed[index] for index in op._mutated]
-    # As from a call of its own, each other result is dense and shares no memory.
-    keeps_formats = any(isinstance(value, TracedTensor) and value.is_channels_last for value in passed)
-    taken = [value.place for value in passed if isinstance(value, TracedTensor)]
-    for index, result in enumerate(results):
-        if result is not None and not any(result is tensor for tensor in written):
-            if keeps_formats and result.order == (order := channels_last_order(result.ndim)):
-                result = results[index] = as_channels_last(result.permute(order))
-            if result.place in taken or not (result.is_row_major or result.is_channels_last):
-                results[index] = result.clone()
-            result.trace.made_like.pop(results[index].place, None)
-            taken.append(result.place)
+    tensors = [value for value in passed if isinstance(value, TracedTensor)]
+    keeps_formats, taken = any(it.is_channels_last for it in tensors), [it.location for it in tensors]
+
+    def own(result: TracedTensor) -> TracedTensor:
+        """As from a call of its own, it is dense and shares no memory."""
+        if any(result is tensor for tensor in written):
+            return next(given for given, used in zip(arguments, passed, strict=True) if used is result)  # type: ignore[no-any-return]
+        if may_alias and result.is_whole and any(result.location == it.location for it in tensors):
+            return result
+        if keeps_formats and result.order == (order := channels_last_order(result.ndim)):
+            result = as_channels_last(result.permuted(order))
+        is_shared = result.location in taken
+        taken.append(result.location)
+        if is_shared or not (result.is_row_major or result.is_channels_last):
+            result = clone(result)
+        trace.made_like.pop(result.location, None)
+        return result
+
+    returned = results.map_tensors(own, returned)
     for index in op._mutated:
         given, used = arguments[index], passed[index]
-        if given is not None and used.place != given.place:
+        if given is not None and used.location != given.location:
             copy(given, used)
-        results = [given if result is used else result for result in results]
-    return results
+    return returned
 
 
 def _row_major(op: Op, index: int, arguments: tuple[Any, ...], passed: list[Any]) -> Any:
@@ -53,7 +73,7 @@ def _row_major(op: Op, index: int, arguments: tuple[Any, ...], passed: list[Any]
         if given is tensor and used is not tensor:
             return used
     advice = f'name it in mutates=["{name}"] of {op.name}'
-    return tensor.in_row_major(f"the call of {op.name}", lambda: True, advice)
+    return in_row_major(tensor, f"the call of {op.name}", lambda: True, advice)
 
 
 def _keep_copies_apart(op: Op, arguments: tuple[Any, ...], passed: list[Any]) -> None:

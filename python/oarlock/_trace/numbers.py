@@ -41,7 +41,7 @@ class Number:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """So that `isinstance(size, int)` takes the branch that it would on a real size."""
-        return self.expr.kind
+        return self.trace.symbol_classes.get(self.expr.kind, self.expr.kind)
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
@@ -100,6 +100,8 @@ class Number:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in self.__slots__:
             raise AttributeError(name)
+        if name == "item":  # Paddle's `numel()` is a tensor.
+            return lambda: self
         getattr(self.sample, name)
         return self if name == "real" and self.expr.kind is not bool else getattr(pin(self), name)
 
@@ -138,7 +140,7 @@ class Number:
 def symbol(expr: Expr, sample: Any, trace: Trace) -> Any:
     """A `Number`, unless the function would notice the difference."""
     number = Number(expr, sample, trace)
-    return pin(number) if expr in trace.fixed else number
+    return pin(number) if expr in trace.choices.fixed else number
 
 
 def plain(number: Any) -> Any:

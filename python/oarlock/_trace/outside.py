@@ -33,6 +33,7 @@ from .shadow import (
     name_of,
     receiver_of,
 )
+from .state import current
 from .watches import Watches, is_same, make_watch
 
 _COLLECTIONS = (list, set, dict, collections.deque, bytearray)
@@ -102,7 +103,8 @@ class Outside(Listener):
         return lasting
 
     def cached_result(self, callee: Any, arguments: list[Any]) -> None:
-        self.watch(callee, "a cache", callee, *arguments)
+        if callee not in current().spoilt_caches:
+            self.watch(callee, "a cache", callee, *arguments)
 
     def enter(self) -> None:
         code = self.frame.f_code
@@ -254,6 +256,8 @@ class Outside(Listener):
         """The calls by which libraries tell of their own state."""
         is_frameworks = package in ("torch", "paddle") or (package, name) == ("oarlock", "get_num_threads")
         if is_frameworks and name in ("is_grad_enabled", "is_inference_mode_enabled"):
+            if name == "is_grad_enabled" and current().open_functions:
+                return True
             self._refuse(
                 TraceError(f"{self.line}: {name}() is not the caller's inside an op; pass it as a bool parameter")
             )
@@ -351,7 +355,12 @@ def _fixed_parts(value: Any) -> list[Any]:
         # An op's function, a cache's, and the callbacks of a tuner and its configs.
         fields, names = _fields(value), ("_function", "__wrapped__", "fn", "early_config_prune", "pre_hook")
         heuristics = fields["values"].values() if type(fields.get("values")) is dict else ()
-        return [*map(fields.get, names), *heuristics, *(fields.get("configs") or ())]
+        return [
+            *map(fields.get, names),
+            *heuristics,
+            *(fields.get("constants") or {}).values(),
+            *(fields.get("configs") or ()),
+        ]
     return []
 
 

@@ -35,10 +35,14 @@ def is_unseeded(callee: Any, name: str, package: str, arguments: list[Any]) -> b
     return package in ("random", "numpy", "torch") and bool(_SELF_SEEDING.fullmatch(name)) and not has_seed
 
 
+def is_draw(name: str) -> bool:
+    return bool(_FRAMEWORK_DRAWS.search(name))
+
+
 def generators_of(name: str, operands: list[Any]) -> list[Any]:
     """Those that a call of a function of that name may draw from."""
     generators = list(filter(is_generator, operands))
-    if not generators and _FRAMEWORK_DRAWS.search(name):
+    if not generators and is_draw(name):
         generators += [torch.default_generator] if (torch := pytorch()) else []
         generators += [core.default_cpu_generator()] if (core := sys.modules.get("paddle.base.core")) else []
     return generators

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
+from .._dtypes import is_dtype
 from .._frameworks import is_library, package_of
 
 MISSING: Any = object()
@@ -24,6 +25,8 @@ LOCAL_FUNCTION: Any = object()
 _NULL: Any = object()
 # What the instruction's last call of a Python function returns.
 _RETURNED: Any = object()
+# Likewise, if that is a tensor with which the tracer has answered for a native function of PyTorch's.
+_INTERCEPTED: Any = object()
 
 # They report, and nothing that runs beneath them reaches a plan.
 _MUTE = frozenset({"logging", "warnings", "_warnings", "importlib", "_frozen_importlib", "_pytest", "loguru"})
@@ -33,7 +36,6 @@ _SKIPPED = {"PRECALL", "KW_NAMES", "NOP", "RESUME", "NOT_TAKEN", "MAKE_CELL", "C
 _CALLS = {"CALL", "CALL_KW", "CALL_METHOD", "CALL_FUNCTION", "CALL_FUNCTION_KW", "CALL_FUNCTION_EX"}
 _GROWING = {"LIST_APPEND", "LIST_EXTEND", "SET_ADD", "SET_UPDATE", "MAP_ADD", "DICT_UPDATE", "DICT_MERGE"}
 _ROTATIONS = {"ROT_TWO": 2, "ROT_THREE": 3, "ROT_FOUR": 4, "ROT_N": 0}
-_DTYPE_CLASSES = {"dtype", "DType", "generic", "DataType", "VarType"}
 _PLAIN = (type(None), bool, int, float, str, bytes)
 
 
@@ -50,6 +52,7 @@ class Listener:
     frame: FrameType
 
     def enter(self) -> None: ...
+    def step(self) -> None: ...
     def load_global(self, name: str) -> None: ...
     def load_free(self, name: str, value: Any) -> None: ...
     def attribute(self, owner: Any, name: str) -> None: ...
@@ -80,12 +83,6 @@ def has_type(value: Any, kinds: Any) -> bool:
 
 def is_plain(value: Any) -> bool:
     return type(value) in _PLAIN or (type(value) is tuple and all(map(is_plain, value)))
-
-
-def is_dtype(value: Any) -> bool:
-    """Whether it is a library's, or ours."""
-    kinds = value.__mro__ if has_type(value, type) else type(value).__mro__
-    return any(it.__name__ in _DTYPE_CLASSES and is_library(it.__module__) for it in kinds)
 
 
 def leaves(values: Sequence[Any], depth: int = 4) -> Iterator[Any]:
@@ -186,7 +183,8 @@ class Follower:
         try:
             yield
         finally:
-            if sys.gettrace() is hook:
+            if sys.gettrace() in (hook, None):  # Python removes a hook that raises.
+                self.has_gaps |= sys.gettrace() is None
                 sys.settrace(former)
             else:  # `breakpoint()` has taken over.
                 self.has_gaps = True
@@ -256,6 +254,7 @@ class _Shadow:
         if instruction is self.last and offset > self.last_offset:
             return
         finish, self.finish, self.last, self.last_offset = self.finish, None, instruction, offset
+        self.tell("step")
         if finish:
             finish(offset)
         self.returned = []
@@ -342,6 +341,9 @@ class _Shadow:
 
         def finish(offset: int) -> None:
             value = result() if type(result) is _Later else result
+            if value is _INTERCEPTED:
+                is_ours = self.returned and type(self.returned[-1]).__name__ == "TracedTensor"
+                value = _RETURNED if is_ours else MISSING
             if value is _RETURNED and self.returned and self.returned[-1] is not NotImplemented:
                 value = self.returned[-1]
             elif value is MISSING or value is _RETURNED:
@@ -437,6 +439,8 @@ class _Shadow:
             return callee(*arguments)
         if is_cached_call(callee, arguments) and not has_keywords:
             return _Later(self._cached_result, callee, arguments)
+        if inspect.isbuiltin(callee) and callee.__module__ == "torch":
+            return _INTERCEPTED
         function = callee.__func__ if type(callee) is MethodType else callee
         return _RETURNED if type(function) is FunctionType or function is LOCAL_FUNCTION else MISSING
 

@@ -1,25 +1,26 @@
 """Notices where Python could tell a symbolic number, dtype or tensor from the real thing.
 
 A number that is looked at too closely is made a plain one, under a guard, and the function is run again. The others
-have no one real thing to be, since a plan serves every framework, so that is an error.
+are real only in a framework's dialect, so the function is run again in that, or else it is an error.
 """
 
-import dataclasses
 import re
 from types import FunctionType
 from typing import Any
 
 from .. import TraceError
+from .._dtypes import is_dtype
 from .._frameworks import FRAMEWORKS, package_of
 from . import blame
+from .dialect_choice import choose, framework_of, reconsider
 from .dtypes import TracedDType
+from .expr import Expr
 from .numbers import Number, numbers_in_text
 from .outside import Outside
 from .shadow import (
     Listener,
     Unknown,
     has_type,
-    is_dtype,
     is_followed,
     is_report,
     leaves,
@@ -28,7 +29,7 @@ from .shadow import (
     receiver_of,
 )
 from .state import Trace
-from .tensor import NO_CLASS, Shape, TracedTensor
+from .tensor import FIELDS, NO_CLASS, Shape, TracedTensor
 
 # They pass a text on, and let nothing be learnt of it.
 _COPYING = {"str", "repr", "format", "join", "list", "tuple", "append", "extend", "strip", "rstrip", "lstrip", "dedent"}
@@ -36,12 +37,13 @@ _COPYING |= {"replace", "lower", "upper", "capitalize", "indent"}
 _SEARCHING = {"startswith", "find", "index", "count", "get", "match", "search", "fullmatch"}
 _QUALIFIED = re.compile(r"(?:torch|paddle)(?:\.?$|\.(?=b?f|u?i|bool))")
 _NO_IDENTITY = "a dtype in an op is no one library's, so `is` cannot find it; compare it with =="
-_OUR_FIELDS = {field.name for field in dataclasses.fields(TracedTensor)} - {"dtype", "shape"}
 
 
 class StandIns(Listener):
     def __init__(self, trace: Trace, outside: Outside) -> None:
         self._trace, self._outside = trace, outside
+        # The numbers that the next run is to get as plain ones.
+        self.to_fix: set[Expr] = set()
         # The dtypes that have been turned into text.
         self._spelt: set[str] = set()
 
@@ -55,10 +57,11 @@ class StandIns(Listener):
                 self._fix([it for it in leaves([one]) if type(it) is Number and it.expr.kind is bool])
             elif is_dtype(one) and type(one) is not TracedDType:
                 if any(type(it) is TracedDType for it in leaves([other])):
+                    self._choose([one])
                     self._refuse(_NO_IDENTITY)
             elif type(one) is TracedDType and is_vague:
                 self._refuse(_NO_IDENTITY)
-        places = {it.place for it in (left, right) if type(it) is TracedTensor and it.place.kind == "argument"}
+        places = {it.location for it in (left, right) if type(it) is TracedTensor and it.location.kind == "argument"}
         if len(places) == 2:
             self._refuse(
                 "one plan serves calls whose tensors are the same and calls whose tensors are not; test `is` outside "
@@ -80,8 +83,8 @@ class StandIns(Listener):
             self._fix_texts([key, container] if type(container) in (str, Unknown) else [key])
 
     def attribute(self, owner: Any, name: str) -> None:
-        if type(owner) is TracedTensor and name in _OUR_FIELDS:
-            self._refuse(f"`{name}` cannot be traced" + "; oarlock.device() says where the op runs" * (name == "place"))
+        if type(owner) is TracedTensor and name in FIELDS:
+            self._refuse(f"`{name}` cannot be traced")
         elif (type(owner) is TracedTensor and name.startswith("__")) or owner is TracedTensor:
             if name == "__module__" or not hasattr(TracedTensor, name):
                 self._refuse(NO_CLASS)
@@ -121,8 +124,18 @@ class StandIns(Listener):
     def _refuse(self, problem: str) -> None:
         self._trace.refuse(TraceError(f"{self.line}: {problem}"))
 
+    def _choose(self, clues: list[Any]) -> None:
+        """Takes the dialect of the framework that these are of."""
+        names = [name for name in map(framework_of, clues) if name in ("torch", "paddle")]
+        if names and self._trace.dialect.name == "own":
+            if len({*names}) > 1:
+                reconsider(self._trace)
+            choose(self._trace, names[0])
+
     def _fix(self, numbers: list[Number]) -> None:
-        self._trace.to_fix.update(number.expr for number in numbers if number.trace is self._trace)
+        exprs = {number.expr for number in numbers if number.trace is self._trace}
+        self._trace.is_stale |= not exprs <= self._trace.choices.fixed
+        self.to_fix |= exprs
 
     def _fix_texts(self, values: list[Any]) -> None:
         for text in leaves(values) if self._trace.formatted else ():
@@ -155,17 +168,25 @@ class StandIns(Listener):
 
     def _check_classes(self, values: list[Any]) -> None:
         for value in leaves(values):
-            if value is TracedTensor or value is TracedDType or value is Shape:
+            if value is TracedTensor or value is TracedDType or (has_type(value, type) and issubclass(value, Shape)):
                 self._refuse_class(value)
 
     def _check_instance(self, value: Any, classes: Any) -> None:
         kinds = [it for it in leaves([getattr(classes, "__args__", classes)]) if has_type(it, type)]
         classes = [it for it in kinds if not any(base.__name__ == "generic" for base in it.__mro__)]
         is_foreign = any(package_of(kind.__module__) in FRAMEWORKS for kind in classes)
+        # What a framework's function returns is not known to the shadow, but is among its parts.
+        value = value.parts[-1] if type(value) is Unknown and value.parts else value
+        if type(value) in (TracedTensor, TracedDType):
+            self._choose(classes)
+        is_parameter = (
+            any("Param" in kind.__name__ for kind in classes) and self._trace.dialect.tensor_class not in kinds
+        )
         if (
-            (type(value) is TracedTensor and is_foreign)
+            (type(value) is TracedTensor and is_foreign and (self._trace.dialect.name == "own" or is_parameter))
             or (type(value) is TracedDType and (is_foreign or str in kinds))
-            or (type(value) is Shape and (is_foreign or list in kinds) and not isinstance(value, tuple(kinds)))
+            or (type(value) is Shape and list in kinds and not isinstance(value, tuple(kinds)))
+            or (has_type(value, Shape) and any(it.__name__ == "Size" for it in classes) and tuple not in kinds)
         ):
             self._refuse_class(type(value))
 

@@ -1,26 +1,51 @@
 """What one trace has recorded so far."""
 
+import contextlib
 import contextvars
 import dataclasses
 import enum
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from types import CodeType
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from .. import TraceError
 from .._dtypes import DType
 from .bounds import Interval, bounds, meet, restate
+from .dialect_choice import reconsider
 from .expr import Expr
 
 if TYPE_CHECKING:
     from .._kernel import KernelSource
+    from .autograd import Reverse, Tape
+    from .dialects.own import Dialect
     from .kernels import Launch
     from .outside import Outside
+    from .shadow import Follower
     from .tensor import TracedTensor
     from .watches import Watches
 
 
 class LayoutError(TraceError):
     """The op cannot take tensors with these strides, though it may take others."""
+
+
+class Restart(BaseException):
+    """Ends a run of the function, past its own `except Exception`."""
+
+
+@dataclasses.dataclass
+class Choices:
+    """What one run of the function finds out, and the next needs from its start."""
+
+    # The numbers that it gets as plain ones.
+    fixed: set[Expr] = dataclasses.field(default_factory=set)
+    # By its code, the dialect of each op's function that does not have Oarlock's own.
+    dialects: dict[object, str] = dataclasses.field(default_factory=dict)
+    # The arguments that it gets with their own strides, and those that it gets a copy of.
+    strided: set[int] = dataclasses.field(default_factory=set)
+    cloned: set[int] = dataclasses.field(default_factory=set)
 
 
 class Role(enum.Enum):
@@ -90,6 +115,12 @@ class Copy(NamedTuple):
 class Trace:
     name: str
     target: str
+    choices: Choices
+    dialect: "Dialect"
+    # The function whose dialect that is. It is `None` in Oarlock's own code.
+    speaker: Callable[..., Any] | None = None
+    # Whether the choices have changed since this run began.
+    is_stale: bool = False
     # Which of the target's `kind` and `arch` the function asked for. The trace holds for targets that agree in those.
     asked: set[str] = dataclasses.field(default_factory=set)
     # For each parameter, the JSON of what the trace is fixed to.
@@ -99,6 +130,8 @@ class Trace:
     conditions: list[Condition] = dataclasses.field(default_factory=list)
     known: dict[Expr, Interval] = dataclasses.field(default_factory=dict)
     buffers: list[Buffer] = dataclasses.field(default_factory=list)
+    # All of each buffer and argument, in the order of its memory.
+    wholes: dict[Place, "TracedTensor"] = dataclasses.field(default_factory=dict)
     # The buffers whose address the function asked for, and was told that it is a multiple of 16.
     aligned: set[int] = dataclasses.field(default_factory=set)
     # A step that is a place sets all of it to zero.
@@ -106,21 +139,34 @@ class Trace:
     kernels: dict[str, "KernelSource"] = dataclasses.field(default_factory=dict)
     # `None`, an in-place argument, or a buffer, with the shape that it is returned in.
     results: list[tuple[Place, tuple[Expr, ...]] | None] = dataclasses.field(default_factory=list)
+    # How they are nested, and the numbers that go with them, unless they are all that is returned.
+    structure: tuple[str, tuple[Expr, ...]] | None = None
     # The positions of the results that have axis 1 innermost.
     channels_last: list[int] = dataclasses.field(default_factory=list)
     # Whether launches are left out, when only the results matter.
     skips_launches: bool = False
     # The numbers that were put into text.
     formatted: list[Any] = dataclasses.field(default_factory=list)
-    # The numbers that the function gets as plain ones, and those that it turns out to need so.
-    fixed: frozenset[Expr] = frozenset()
-    to_fix: set[Expr] = dataclasses.field(default_factory=set)
     copies: list[Copy] = dataclasses.field(default_factory=list)
     apart: list[Apart] = dataclasses.field(default_factory=list)
     # The buffers that were made like a tensor that may not be row-major, until the function asks for their layout.
     made_like: dict[Place, "TracedTensor"] = dataclasses.field(default_factory=dict)
     # Finds what the function reads besides its arguments. Oarlock's own ops read nothing that changes.
     outside: "Outside | None" = None
+    follower: "Follower | None" = None
+    # Whether the present call is of `isinstance`, and the classes that numbers claim during it.
+    asks_for_class: bool = False
+    symbol_classes: dict[type, type] = dataclasses.field(default_factory=dict)
+    # The `functools` caches that it has called, by their function's code, and those that hold something of the target.
+    caches: dict[CodeType, Any] = dataclasses.field(default_factory=dict)
+    spoilt_caches: set[Any] = dataclasses.field(default_factory=set)
+    # Whether it applies an autograd function, and how many are running.
+    has_function: bool = False
+    open_functions: int = 0
+    # Only a backward op that is made from those has one.
+    tape: "Tape | None" = None
+    # Closed when the run ends.
+    cleanup: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
     # The values that the plan holds for.
     watches: "Watches" = dataclasses.field(default_factory=dict)
     # Why the trace is of no use, even if the function catches the error and goes on.
@@ -128,7 +174,41 @@ class Trace:
     error: Exception | None = None
 
     def refuse(self, error: Exception) -> None:
+        reconsider(self)
         self.refusal = self.refusal or error
+
+    def restart(self) -> NoReturn:
+        self.is_stale = True
+        raise Restart
+
+    def take_strided(self, argument: int) -> None:
+        if argument not in self.choices.strided:
+            self.choices.strided.add(argument)
+            self.restart()
+
+    def setting(self, read: Callable[..., Any], *arguments: Any) -> Any:
+        """A framework's, which the plan then holds for."""
+        if self.outside:
+            self.outside.watch_known(read, "a setting", read, *arguments)
+        return read(*arguments)
+
+    def open_caches(self) -> list[Any]:
+        """Those that will keep what the running code returns."""
+        frames = traceback.walk_stack(sys._getframe()) if self.caches else ()
+        return [self.caches[frame.f_code] for frame, _ in frames if frame.f_code in self.caches]
+
+    def note_question(self, *about: str) -> None:
+        """The function has asked something of its target."""
+        self.asked.update(about)
+        self.spoilt_caches.update(self.open_caches())
+
+    def record(self, inputs: Sequence[Any], outputs: Sequence[Any], reverse: "Reverse | None", name: str = "") -> None:
+        if self.tape and not self.open_functions:
+            self.tape.record(inputs, outputs, reverse, name)
+
+    def refuse_gradient(self, changed: "TracedTensor", name: str, *sources: Any) -> None:
+        if self.tape and not self.open_functions:
+            self.tape.refuse(changed, name, sources)
 
     def guard_caught_failures(self) -> None:
         """A function that gets past a failed requirement or a division by zero has branched on it."""
@@ -142,7 +222,7 @@ class Trace:
             it and (it if it[0].kind == "argument" else (self.buffers[it[0].number].dtype, it[1]))
             for it in self.results
         )
-        return *formulas, *self.channels_last
+        return *formulas, *self.channels_last, self.structure and self.structure[0]
 
     def assume(self, condition: Condition) -> None:
         expr, low, high = condition[:3]
@@ -158,7 +238,13 @@ class Trace:
 active: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("trace", default=None)
 
 
-def current(user: str = "a traced tensor") -> Trace:
+def intercepting_trace() -> Trace | None:
+    """The active one, unless a module is being imported or a message logged."""
+    trace = active.get()
+    return None if trace and trace.follower and trace.follower.muted_by else trace
+
+
+def current() -> Trace:
     if (trace := active.get()) is None:
-        raise TraceError(f"{user} can be used only inside an @oarlock.op function, while it is called")
+        raise TraceError("a traced tensor can be used only inside an @oarlock.op function, while it is called")
     return trace

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from types import BuiltinMethodType, MethodType
 from typing import Any
 
+from .. import _native
+
 # Plans for this many sets of values are found again when the values come back, as `training` does.
 _REMEMBERED_STATES = 64
 
@@ -20,7 +22,7 @@ class Watch:
     """`read()` gave `value`. It looks into `owner`, which is kept so that no other object takes its id."""
 
     owner: Any
-    read: Callable[[], Any]
+    read: functools.partial[Any]
     value: Any
     # What it is, and the lines that read it, for errors.
     name: str
@@ -51,14 +53,14 @@ def is_same(new: Any, old: Any) -> bool:
 
 def never_holding() -> Watches:
     """For a plan that must serve one call only."""
-    return {(): Watch(None, object, None, "")}
+    return {(): Watch(None, functools.partial(object), None, "")}
 
 
 class _State:
     def __init__(self, number: int) -> None:
         self.number = number
         self.watches: Watches = {}
-        self.checks: tuple[tuple[Callable[[], Any], Any], ...] = ()
+        self.checks = _native.Checks([], is_same)
 
 
 class States:
@@ -73,15 +75,7 @@ class States:
 
     def current(self) -> int:
         state = self._current
-        try:
-            for read, old in state.checks:
-                if (new := read()) is not old and not is_same(new, old):
-                    break
-            else:
-                return state.number
-        except Exception:
-            pass
-        return self._find().number
+        return state.number if state.checks.hold() else self._find().number
 
     def add(self, watches: Watches) -> int:
         """Returns the state of a plan that was made from these values."""
@@ -92,7 +86,8 @@ class States:
             if not all(is_same(watches[key].value, state.watches[key].value) for key in shared):
                 state = self._enter(next(self._numbers))
             state.watches |= watches
-            state.checks = tuple((watch.read, watch.value) for watch in state.watches.values())
+            reads = [(it.read.func, it.read.args, it.value) for it in state.watches.values()]
+            state.checks = _native.Checks(reads, is_same)
             return state.number
 
     def _find(self) -> _State:

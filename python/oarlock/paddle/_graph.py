@@ -28,6 +28,7 @@ def call(op: Op, arguments: Sequence[Any]) -> list[Any]:
     specs = _operators.specs_of(op, arguments, (paddle.Tensor, paddle.pir.Value))
     values = {i: paddle.pir.core._convert_into_value(arguments[i]) for i in op._tensors if specs[i] is not None}
     frozen = [index for index, value in values.items() if value.stop_gradient and "float" in specs[index].dtype]
+    op._infer(tuple(specs))  # Tracing may give it a backward op.
     lacking = _without_gradient(op, specs) if frozen else []
     inputs, words = {}, {}
     for index, value in values.items():
@@ -60,6 +61,8 @@ def call(op: Op, arguments: Sequence[Any]) -> list[Any]:
             outputs[result].stop_gradient = False
         operator, operand = outputs[result].get_defining_op(), list(inputs).index(index)
         _hooks.record(_writes.Write(operator, operand, result, op.name, op._parameters[index].name))
+    if op._native.has_structure:
+        op._infer(tuple(specs))  # The nesting that is left must be this call's.
     return prepared.arrange(outputs, [values.get(index) for index in range(len(arguments))])
 
 

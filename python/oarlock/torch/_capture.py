@@ -19,20 +19,23 @@ class _Captured:
     state: int
     # Rises when a change to what the op reads alters those.
     revision: int = 0
-    # By their text: the arguments, and the formulas for their results.
-    calls: dict[str, tuple[tuple[Any, ...], object]] = dataclasses.field(default_factory=dict)
+    # By their text: the overload, the arguments, and the formulas for their results.
+    calls: dict[str, tuple[str, tuple[Any, ...], object]] = dataclasses.field(default_factory=dict)
 
 
 _captured: weakref.WeakKeyDictionary[Op, _Captured] = weakref.WeakKeyDictionary()
 
 
-def call_in_graph(op_name: str, *arguments: Any) -> list[Any]:
+def call_in_graph(op_name: str, *bound: Any) -> Any:
     op = by_id[op_name.partition("#")[0]]
-    results = dispatch(op, arguments)
+    overload, arguments = op._resolve(bound)
+    overload._find_caller(arguments)
+    returned = overload._nest(arguments, dispatch(overload, arguments))
     if op._states and any(isinstance(it, torch._subclasses.FakeTensor) for it in arguments):
         hints = _shapes.hints(arguments)
-        _captured.setdefault(op, _Captured(op._states.current())).calls[repr(hints)] = hints, _formulas(op, hints)
-    return results
+        calls = _captured.setdefault(op, _Captured(op._states.current())).calls
+        calls[f"{overload._id} {hints}"] = overload._id, hints, _formulas(overload, hints)
+    return returned
 
 
 torch.compiler.allow_in_graph(call_in_graph)  # type: ignore[no-untyped-call]
@@ -45,7 +48,7 @@ def name_in_graphs(op_id: str) -> str:
         return f"{op_id}#0"
     if (state := op._states.current()) != captured.state:
         captured.state = state
-        if any(_formulas(op, hints) != formulas for hints, formulas in captured.calls.values()):
+        if any(_formulas(by_id[it], hints) != formulas for it, hints, formulas in captured.calls.values()):
             captured.revision += 1
             captured.calls.clear()
     return f"{op_id}#{captured.revision}"
@@ -67,5 +70,6 @@ def _formulas(op: Op, hints: tuple[Any, ...]) -> object:
         return plan["buffers"][result["buffer"][0]]["dtype"], list(map(formula, result["buffer"][1]))
 
     guards = [it["guard"] for it in plan["nodes"] if "guard" in it and plan["results_vary"]]
+    nesting = (it := plan.get("structure")) and (it["text"], list(map(formula, it["numbers"])))
     bounds = [(formula(it["value"]), it["low"], it["high"]) for it in guards]
-    return list(map(described, plan["results"])), plan["channels_last"], bounds
+    return list(map(described, plan["results"])), plan["channels_last"], bounds, nesting

@@ -57,12 +57,12 @@ def _keep(op: Op, ctx: Any, inputs: tuple[Any, ...], results: list[Any]) -> None
         like_results.append(None if result is None else (result.shape, result.dtype))
     ctx.backward_op, ctx.sources = op._backward, op._backward_sources
     ctx.attributes = attributes = {}
-    tensors = []
+    tensors: list[Any] = []
     for source, at in op._backward_sources:
         if source != "argument":
-            if at >= len(results):
+            if at >= len(results) and not ctx.backward_op._parameters[len(tensors)].optional:
                 raise TypeError(f"{ctx.backward_op.name} takes {source}{at}, but {op.name} has no such result")
-            tensors.append(results[at] if source == "out" else None)
+            tensors.append(results[at] if source == "out" and at < len(results) else None)
         elif at in op._tensors:
             tensors.append(inputs[at])
         else:
@@ -114,7 +114,7 @@ def _run_backward(op: Op, ctx: Any, grads: list[Any], device: torch.device) -> l
 
     arguments = []
     for (source, index), tensor in zip(ctx.sources, ctx.saved_tensors, strict=True):
-        if source == "grad" and (like := ctx.like_results[index]):
+        if source == "grad" and index < len(grads) and (like := ctx.like_results[index]):
             arguments.append(_zeros(like, device) if grads[index] is None else grads[index])
         else:
             arguments.append(ctx.attributes.get(index, tensor) if source == "argument" else tensor)

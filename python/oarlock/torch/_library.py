@@ -31,6 +31,8 @@ def custom_op(op: Op, results: int = 1) -> Any:
     """
     if not isinstance(op, Op):
         raise TypeError(f"expected an op from @oarlock.op or oarlock.load, not {op!r}")
+    if not op._parameters:
+        raise TypeError(f"{op.name} has no one operator, since the kinds of its parameters depend on the call")
     return operator_for(op, results, ())
 
 

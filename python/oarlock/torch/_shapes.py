@@ -50,6 +50,42 @@ def new_results(op: Op, arguments: Sequence[Any]) -> list[torch.Tensor]:
         name = next(op._parameters[index].name for index in op._tensors if arguments[index] is stray[0])
         raise ValueError(f"{op.name}: {name} is on {stray[0].device}, but the first tensor on {like.device}")
     plan = json.loads(op._native.plan(hints(arguments)))
+    value = _evaluator(plan, arguments, plan["results_vary"])
+    results = []
+    for position, result in enumerate(plan["results"]):
+        if isinstance(result, dict) and "buffer" in result:
+            buffer, sizes = result["buffer"]
+            shape, dtype = list(map(value, sizes)), getattr(torch, plan["buffers"][buffer]["dtype"])
+            if position in plan["channels_last"]:
+                strides = like.new_empty([shape[0], *shape[2:], shape[1]]).movedim(-1, 1).stride()
+                results.append(like.new_empty_strided(shape, strides, dtype=dtype))
+            else:
+                results.append(like.new_empty(shape, dtype=dtype))
+    return results
+
+
+def nesting(op: Op, arguments: Sequence[Any]) -> tuple[str, list[Any], bool] | None:
+    """As `take_nesting` gives it, if any size or number is symbolic."""
+    given = [
+        it
+        for value in arguments
+        for it in (
+            value.shape if isinstance(value, torch.Tensor) else value if isinstance(value, tuple | list) else [value]
+        )
+    ]
+    if not any(isinstance(it, SYMBOLS) for it in given):
+        return None
+    plan = json.loads(op._native.plan(hints(arguments)))
+    text, numbers = plan["structure"]["text"], plan["structure"]["numbers"]
+    # Any variant may return other numbers.
+    value = _evaluator(
+        plan, arguments, plan["results_vary"] or any(f'["{it}"' in text for it in ("int", "float", "bool", "constant"))
+    )
+    return text, list(map(value, numbers)), True
+
+
+def _evaluator(plan: dict[str, Any], arguments: Sequence[Any], is_guarded: bool) -> Callable[[int], Any]:
+    """Gives the value of a node. With `is_guarded`, the plan's guards become PyTorch's."""
 
     @functools.cache
     def value(index: int) -> Any:
@@ -66,21 +102,11 @@ def new_results(op: Op, arguments: Sequence[Any]) -> list[torch.Tensor]:
         return arguments[fields] if kind == "attribute" else from_float_bits(fields) if kind == "float" else fields
 
     # Asking for a symbol's truth is what adds a guard.
-    for guard in (node["guard"] for node in plan["nodes"] if "guard" in node and plan["results_vary"]):
+    for guard in (node["guard"] for node in plan["nodes"] if "guard" in node and is_guarded):
         number = value(guard["value"])
         if isinstance(number, bool | torch.SymBool):
             bool(number)
         else:
             bool(guard["low"] == INT64[0] or number >= guard["low"])
             bool(guard["high"] == INT64[1] or number <= guard["high"])
-    results = []
-    for position, result in enumerate(plan["results"]):
-        if isinstance(result, dict) and "buffer" in result:
-            buffer, sizes = result["buffer"]
-            shape, dtype = list(map(value, sizes)), getattr(torch, plan["buffers"][buffer]["dtype"])
-            if position in plan["channels_last"]:
-                strides = like.new_empty([shape[0], *shape[2:], shape[1]]).movedim(-1, 1).stride()
-                results.append(like.new_empty_strided(shape, strides, dtype=dtype))
-            else:
-                results.append(like.new_empty(shape, dtype=dtype))
-    return results
+    return value

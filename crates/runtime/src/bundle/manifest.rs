@@ -22,7 +22,7 @@ pub struct Manifest {
 #[derive(Serialize, Deserialize)]
 pub struct StoredOp {
     pub signature: Signature,
-    /// Whether it is here only as another op's backward op.
+    /// Whether it is here only as a part of another op: its backward op, or a further overload.
     pub is_backward: bool,
     pub backward: Option<String>,
     /// Format 1 has none: its plans hold for every target.

@@ -61,9 +61,11 @@ impl<'a> Call<'a> {
         let mut call = Call { op, variant, values, numbers, placement, memory };
         for (index, parameter) in op.signature.parameters.iter().enumerate() {
             let memory = match call.values[index] {
-                Value::Tensor(tensor) => {
-                    call.argument(&tensor, context.copies(&op.signature, index, &tensor), parameter.mutated)
-                }
+                Value::Tensor(tensor) => call.argument(
+                    &tensor,
+                    context.copies(&variant.plan, &op.signature, index, &tensor),
+                    parameter.mutated,
+                ),
                 _ => Ok(Memory::default()),
             };
             let memory = memory.map_err(|problem| call.refusal(format!("{} {problem}", parameter.name)))?;

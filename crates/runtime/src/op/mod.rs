@@ -8,12 +8,13 @@ mod parameters;
 mod placement;
 mod steps;
 mod store;
+mod structure;
 mod tuning;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use oarlock_abi::{Level, Watch};
@@ -24,6 +25,7 @@ pub use call::Call;
 use placement::Placement;
 pub(crate) use placement::TracedTargets;
 use store::Store;
+pub use structure::Nesting;
 use tuning::Choices;
 
 use crate::device::Description;
@@ -61,6 +63,7 @@ pub struct Op {
     placements: boxcar::Vec<Placement>,
     variants: boxcar::Vec<Variant>,
     last_variant: AtomicUsize,
+    has_structure: AtomicBool,
     shared: Mutex<Shared>,
     /// Of the kernel that makes strided copies on a GPU.
     copier: Builds,
@@ -119,6 +122,7 @@ impl Op {
             placements: boxcar::Vec::new(),
             variants: boxcar::Vec::new(),
             last_variant: AtomicUsize::new(0),
+            has_structure: AtomicBool::new(false),
             shared: Mutex::default(),
             copier: Builds::default(),
             store: Store::new(tuning)?,
@@ -156,6 +160,7 @@ impl Op {
                 }
             }
         }
+        self.leave_nesting(&variant.plan, &numbers, verdict);
         Ok(outputs)
     }
 
@@ -171,7 +176,8 @@ impl Op {
         let placement = self.placement(device_of(&values))?;
         let mut context = self.context(placement)?;
         context.channels_last = if keeps_formats { self.channels_last(&values) } else { 0 };
-        let (variant, numbers, _) = self.choose(&values, &mut context)?;
+        let (variant, numbers, verdict) = self.choose(&values, &mut context)?;
+        self.leave_nesting(&variant.plan, &numbers, verdict);
         Call::new(self, variant, values, numbers, placement, &context)
     }
 
@@ -252,6 +258,7 @@ impl Op {
     /// Returns the variant's index.
     pub(crate) fn add(&self, plan: Plan) -> Result<usize, String> {
         plan.validate(&self.signature)?;
+        self.has_structure.fetch_or(plan.structure.is_some(), Relaxed);
         let mut shared = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
         let Shared { builds, choices } = &mut *shared;
         let launches = plan.launches().map(|launch| Launchable {

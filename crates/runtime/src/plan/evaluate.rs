@@ -20,8 +20,8 @@ impl Context<'_> {
     }
 
     /// Whether kernels get a row-major copy of that argument.
-    pub(crate) fn copies(&self, signature: &Signature, parameter: usize, tensor: &Tensor) -> bool {
-        let is_kept = signature.parameters[parameter].strided || self.is_channels_last(parameter);
+    pub(crate) fn copies(&self, plan: &Plan, signature: &Signature, parameter: usize, tensor: &Tensor) -> bool {
+        let is_kept = plan.is_strided(signature, parameter) || self.is_channels_last(parameter);
         !(is_kept || (tensor.is_row_major() && tensor.is_aligned()))
     }
 }
@@ -34,6 +34,10 @@ impl Numbers {
     /// Gives -1 for an unknown number.
     pub fn get(&self, node: NodeId) -> i64 {
         self.0[node].unwrap_or(-1)
+    }
+
+    pub fn known(&self, node: NodeId) -> Option<i64> {
+        self.0[node]
     }
 
     /// Unlike [`Numbers::get`], it tells -1 from a number that is not known.
@@ -97,7 +101,9 @@ impl Plan {
                 | Node::Item(parameter, _)
                 | Node::Attribute(parameter) => Ok(read(node, &values[parameter])),
                 Node::Misalignment(parameter) => Ok(match &values[parameter] {
-                    Value::Tensor(it) if !context.copies(signature, parameter, it) => Some((it.address % 16) as i64),
+                    Value::Tensor(it) if !context.copies(self, signature, parameter, it) => {
+                        Some((it.address % 16) as i64)
+                    }
                     _ => Some(0),
                 }),
                 Node::Processors => Ok(Some(context.processors.into())),

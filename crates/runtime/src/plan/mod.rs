@@ -7,6 +7,8 @@ mod evaluate;
 mod signature;
 mod validate;
 
+use std::sync::Arc;
+
 use oarlock_abi::Elem;
 use serde::{Deserialize, Serialize};
 
@@ -40,9 +42,30 @@ pub(crate) struct Plan {
     pub results_vary: Option<bool>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub apart: Vec<Apart>,
+    /// The arguments that it takes with their own strides, besides those that the signature names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub strided: Vec<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub structure: Option<Structure>,
     /// What [`crate::Source::state`] was when it was traced.
     #[serde(default, skip_serializing)]
     pub state: u64,
+}
+
+/// How Python nests the results, with numbers and views of arguments among them. `_results.py` reads the text.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Structure {
+    #[serde(serialize_with = "write_text", deserialize_with = "read_text")]
+    pub text: Arc<str>,
+    pub numbers: Vec<NodeId>,
+}
+
+fn write_text<S: serde::Serializer>(text: &Arc<str>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(text)
+}
+
+fn read_text<'a, D: serde::Deserializer<'a>>(deserializer: D) -> Result<Arc<str>, D::Error> {
+    String::deserialize(deserializer).map(Arc::from)
 }
 
 /// The call is wrong if the two views share memory, since the plan works on a copy of one and writes to either.
@@ -259,6 +282,10 @@ pub(crate) enum Returned {
 }
 
 impl Plan {
+    pub fn is_strided(&self, signature: &Signature, parameter: usize) -> bool {
+        signature.parameters[parameter].strided || self.strided.contains(&parameter)
+    }
+
     pub fn launches(&self) -> impl Iterator<Item = &KernelLaunch> {
         self.steps.iter().filter_map(|step| match step {
             Step::Launch(launch) => Some(launch),

@@ -24,6 +24,9 @@ pub enum Value<'a> {
 pub(crate) struct Signature {
     pub name: String,
     pub parameters: Vec<Parameter>,
+    /// Which calls of a Python function these parameters stand for, as `_overloads.py` wrote it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overload: Option<serde_json::Value>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

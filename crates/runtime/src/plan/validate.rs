@@ -75,7 +75,7 @@ impl Plan {
 
     fn is_valid_step(&self, step: &Step, signature: &Signature) -> bool {
         let can_zero = |&place: &Place| {
-            let is_kept = |index: usize| !signature.parameters[index].mutated || signature.parameters[index].strided;
+            let is_kept = |index: usize| !signature.parameters[index].mutated || self.is_strided(signature, index);
             self.has_place(place) && !matches!(place, Place::Argument(index) if is_kept(index))
         };
         let is_valid_operand = |operand: &Operand| match *operand {
@@ -106,6 +106,7 @@ impl Plan {
         let has_channels =
             |&index: &usize| matches!(self.results.get(index), Some(Returned::Buffer(_, it)) if it.len() >= 3);
         self.channels_last.iter().all(has_channels)
+            && self.structure.iter().all(|structure| self.has_nodes(&structure.numbers))
             && self.results.iter().all(|result| match *result {
                 Returned::None => true,
                 Returned::Argument(index) => {
