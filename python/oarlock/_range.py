@@ -18,6 +18,12 @@ _SUSPENDABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GE
 _ENTERING = {"__enter__", "__aenter__", "enter_context", "enter_async_context"}
 
 
+def is_being_compiled() -> bool:
+    """`torch.compile` reads this code, and answers the last question itself. A graph has no place for a range."""
+    dynamo = sys.modules.get("torch._dynamo")
+    return dynamo is not None and bool(dynamo.torch.compiler.is_dynamo_compiling())
+
+
 class Range:
     __slots__ = ("_args", "_ids", "_kwargs", "_msg")
 
@@ -29,6 +35,8 @@ class Range:
         return self._msg.format(*self._args, **self._kwargs) if self._args or self._kwargs else self._msg
 
     def __enter__(self) -> None:
+        if is_being_compiled():
+            return
         if _may_be_suspended(sys._getframe(1)):
             self._ids.append(_native.range_start(self._name()))
         else:
@@ -36,6 +44,8 @@ class Range:
             self._ids.append(None)
 
     def __exit__(self, *_error: object) -> None:
+        if is_being_compiled():
+            return
         if (range_id := self._ids.pop()) is None:
             _native.range_pop()
         else:

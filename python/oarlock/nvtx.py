@@ -1,34 +1,36 @@
 """Ranges for profilers, with the calls of `torch.cuda.nvtx`. They need no GPU, and no profiler to be listening."""
 
 from . import _native
-from ._range import Range
+from ._range import Range, is_being_compiled
 
 __all__ = ["install", "mark", "range", "range_end", "range_pop", "range_push", "range_start"]
 
 
 def range_push(msg: str) -> int:
     """Begins a range inside this thread's current one. Returns its depth, from 0."""
-    return _native.range_push(msg)
+    return 0 if is_being_compiled() else _native.range_push(msg)
 
 
 def range_pop() -> int:
     """Ends this thread's innermost range. Returns its depth, or -1 if there is none."""
-    return _native.range_pop()
+    return 0 if is_being_compiled() else _native.range_pop()
 
 
 def range_start(msg: str) -> int:
     """Begins a range that need not nest, and that any thread may end. Returns its id."""
-    return _native.range_start(msg)
+    return 0 if is_being_compiled() else _native.range_start(msg)
 
 
 def range_end(range_id: int) -> None:
     """Ends the range that `range_start` returned this id for."""
-    _native.range_end(range_id)
+    if not is_being_compiled():
+        _native.range_end(range_id)
 
 
 def mark(msg: str) -> None:
     """Notes an instant."""
-    _native.mark(msg)
+    if not is_being_compiled():
+        _native.mark(msg)
 
 
 def range(msg: str, *args: object, **kwargs: object) -> Range:
