@@ -4,6 +4,9 @@
 #define DEVICES_VARIABLE "STAND_IN_CUDA_DEVICES"
 #define FIRST_CURRENT -1
 #define RESULT CUresult
+#define START_TOOL \
+    if (void *tool = getenv("CUDA_INJECTION64_PATH") ? dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_LAZY) : nullptr) \
+    ((int (*)())dlsym(tool, "InitializeInjection"))()
 #include "stand_in.h"
 
 // CUDA 13 renames it, and drivers keep the old name.
@@ -91,6 +94,9 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstr
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) DOES(copy(to, true, (uint64_t)from, false, bytes, stream))
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) DOES(copy((uint64_t)to, false, from, true, bytes, stream))
 
+CUresult cuProfilerStart() DOES()
+CUresult cuProfilerStop() DOES()
+CUresult cuCtxSynchronize() DOES(current_device(); require_no_capture())
 CUresult cuStreamSynchronize(CUstream stream) DOES(synchronize(stream))
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
     DOES(*status = stream_at(stream)->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE)

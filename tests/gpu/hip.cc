@@ -5,6 +5,9 @@
 #define DEVICES_VARIABLE "STAND_IN_HIP_DEVICES"
 #define FIRST_CURRENT 0
 #define RESULT hipError_t
+#define START_TOOL \
+    if (const char *sdk = getenv("ROCPROFILER_REGISTER_LIBRARY")) \
+    tracer = ((Tracer (*)(const char *))dlsym(dlopen(sdk, RTLD_LAZY), "stand_in_start"))(getenv("ROCP_TOOL_LIBRARIES"))
 #include "stand_in.h"
 
 extern "C" {

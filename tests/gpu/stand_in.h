@@ -1,5 +1,6 @@
 // A GPU driver for tests, under cuda.cc and hip.cc. It refuses what a real one would refuse or silently get wrong, and has
 // stand_in.py run each launch on the CPU. The host cannot touch its memory, and new memory is full of NaNs.
+#include <dlfcn.h>
 #include <sys/mman.h>
 
 #include <cstdint>
@@ -12,6 +13,8 @@
 #include <sstream>
 #include <string>
 #include <vector>
+
+#include "tracer.h"
 
 namespace {
 
@@ -53,6 +56,7 @@ struct Failure { long after; int status; };
 std::map<std::string, Failure> failures;
 Stream *only_stream;
 double now;
+Tracer tracer = {[](const char *, bool) {}, [](const Work &) {}};
 thread_local int current = FIRST_CURRENT, capture_mode;
 thread_local std::string reason;
 
@@ -63,6 +67,7 @@ void start() {
         std::istringstream list(getenv(DEVICES_VARIABLE) ? getenv(DEVICES_VARIABLE) : "");
         for (Device it; list >> it.architecture >> it.shared_bytes >> it.has_pools >> it.processors; devices.push_back(it))
             default_streams.push_back({int(devices.size())});
+        if (!devices.empty()) START_TOOL;
     }
     require(!devices.empty(), NO_DEVICE, "no device");
 }
@@ -120,6 +125,12 @@ void run(const std::function<void()> &work) {
     work();
 }
 
+void report(Stream *stream, Work work) {
+    static std::map<Stream *, int> ids;
+    work.device = stream->device, work.stream = ids.insert({stream, 7 + ids.size()}).first->second;
+    tracer.on_work(work);
+}
+
 void enqueue(Stream *stream, std::function<void()> work) {
     if (stream->capturing) stream->graph.push_back(work); else run(work);
 }
@@ -155,13 +166,19 @@ Pool *create_pool(bool is_device_memory, int device) {
 
 void fill(uint64_t address, int value, size_t bytes, void *handle) {
     check_range(address, bytes, stream_at(handle));
-    enqueue(stream_at(handle), [=] { memset((void *)address, value, bytes); });
+    enqueue(stream_at(handle), [=, stream = stream_at(handle)] {
+        memset((void *)address, value, bytes);
+        report(stream, {Work::FILL, 0, 0, 0.001, bytes, "fill", {1, 1, 1}});
+    });
 }
 
 void copy(uint64_t to, bool to_device, uint64_t from, bool from_device, size_t bytes, void *handle) {
     if (to_device) check_range(to, bytes, stream_at(handle));
     if (from_device) check_range(from, bytes, stream_at(handle));
-    enqueue(stream_at(handle), [=] { memcpy((void *)to, (void *)from, bytes); });
+    enqueue(stream_at(handle), [=, stream = stream_at(handle)] {
+        memcpy((void *)to, (void *)from, bytes);
+        report(stream, {!from_device ? Work::TO_DEVICE : !to_device ? Work::TO_HOST : Work::ON_DEVICE, 0, 0, 0.002, bytes});
+    });
 }
 
 void synchronize(void *handle) {
@@ -223,16 +240,23 @@ void launch(Launch call) {
         arguments.push_back(word);
     }
     require(!call.parameters[kernel.count], INVALID_VALUE, "wrong layout: too many parameters");
-    enqueue(stream, [=, id = kernel.id] {
+    enqueue(stream, [=, id = kernel.id, name = std::string(kernel.name)] {
         double time = execute(id, call.grid, arguments.data());
         require(time >= 0, LAUNCH_FAILED, "the kernel failed");
         now += time;
+        report(stream, {Work::KERNEL, 0, 0, time, 0, name, {call.grid[0], call.grid[1], call.grid[2]}});
     });
 }
 
 int entry(const char *function, const std::function<void()> &body) {
     std::lock_guard<std::recursive_mutex> guard(lock);
     calls[function]++;
+    struct Traced {
+        Tracer tracer;
+        const char *function;
+        ~Traced() { tracer.on_call(function, false); }
+    } traced{tracer, function};
+    tracer.on_call(function, true);
     try {
         auto failure = failures.find(function);
         if (failure != failures.end() && failure->second.after-- == 0) throw Refusal{failure->second.status, "injected"};
@@ -261,11 +285,16 @@ void stand_in_set_current(int device) { current = device; }
 int stand_in_capture_mode() { return capture_mode; }
 Stream *stand_in_stream(int device) { return create(streams, Stream{device}); }
 void stand_in_allow_only(Stream *stream) { only_stream = stream; }
-void stand_in_capture(Stream *stream, int on) { stream->capturing = on; }
-int stand_in_replay(Stream *stream) { return entry(__func__, [&] { for (auto &work : stream->graph) run(work); }); }
+void stand_in_capture(Stream *stream, int on) { entry(on ? "cuStreamBeginCapture_v2" : "cuStreamEndCapture", [&] { stream->capturing = on; }); }
+int stand_in_replay(Stream *stream) { return entry("cuGraphLaunch", [&] { for (auto &work : stream->graph) run(work); }); }
 void stand_in_forget_graph(Stream *stream) {
     for (uint64_t address : stream->graph_frees) munmap((void *)address, allocations[address].bytes), allocations.erase(address);
     *stream = {stream->device};
+}
+// For stand-ins of the libraries that trace.
+void stand_in_trace(Tracer it) { tracer = it; }
+int stand_in_launch_foreign(void *handle, const char *name, double time) {
+    return entry("cuLaunchKernel", [&] { report(stream_at(handle), {Work::KERNEL, 0, 0, time, 0, name, {8, 1, 1}}); });
 }
 // For stand-ins of the libraries that compute.
 void stand_in_run(void (*work)(void *), void *state) { run([=] { work(state); }); }

@@ -210,6 +210,7 @@ def test_a_block_leaves_no_child_to_wait_for_and_keeps_its_own_paths(tmp_path):
 
 def test_a_window_that_never_opens_says_why(tmp_path):
     assert 'no range matched "step"' in record(tmp_path, STEPS, "--window", "step").table
+    assert "capture range never began" in record(tmp_path, STEPS, "--capture-range").table
     assert "occurred 10 times, and 10 were" in record(tmp_path, STEPS, "--window", "inner", "--skip", "10").table
 
 
@@ -330,6 +331,7 @@ def test_a_forked_child_does_not_end_its_parents_block(tmp_path):
         (["-o", "missing/run.json", "true"], 2, "missing: No such file"),
         (["--skip", "1", "true"], 2, "need a window"),
         (["--window", "a", "--count", "0", "true"], 2, "count must be a whole number from 1"),
+        (["--window", "a", "--capture-range", "true"], 2, "cannot both bound"),
         (["-o", "run.json", "no-such-program"], 127, "cannot run no-such-program"),
         (["-o", "run.json", "/"], 126, "cannot run /"),
     ],

@@ -2,7 +2,7 @@
 
 mod count;
 
-use oarlock_abi::{KernelInfo, Level, Watch};
+use oarlock_abi::{Elem, Formula, KernelInfo, Level, Watch};
 pub use oarlock_ir::Error;
 use oarlock_ir::{Function, Location, Op, verify_loop, verify_tile};
 pub use oarlock_lower::{Decision, Note};
@@ -37,6 +37,14 @@ pub struct Compiled {
 /// `ttir` is a module in MLIR's generic form.
 pub fn compile(ttir: &str, options: &Options) -> Result<Compiled, Error> {
     guarded(|| pipeline(&oarlock_ttir::read(ttir)?, options))
+}
+
+/// For a kernel that another compiler builds: the operations of one program's dots, and each parameter's type.
+pub fn count_flops(ttir: &str) -> Result<(Option<Formula>, Vec<Elem>), Error> {
+    guarded(|| {
+        let kernel = oarlock_lower::canonicalise(&oarlock_ttir::read(ttir)?, |_, _| Ok(()))?;
+        Ok((count::count(&kernel).flops, kernel.body.args.iter().map(|&param| kernel.ty(param).elem).collect()))
+    })
 }
 
 pub fn compile_tile(kernel: &Function, options: &Options) -> Result<Compiled, Error> {
@@ -100,7 +108,7 @@ fn library_calls(kernel: &Function, machine: Level) -> Vec<Note> {
 }
 
 /// Runs `work` on a stack of its own, and turns a panic into an error.
-fn guarded(work: impl FnOnce() -> Result<Compiled, Error> + Send) -> Result<Compiled, Error> {
+fn guarded<T: Send>(work: impl FnOnce() -> Result<T, Error> + Send) -> Result<T, Error> {
     let failure = |message: String| Error::new(&Location::default(), message);
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().name("oarlock-compile".into()).stack_size(STACK_BYTES);

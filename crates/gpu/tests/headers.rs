@@ -106,6 +106,49 @@ fn the_drivers_match_the_headers_in_triton() {
 }
 
 #[test]
+fn the_tracing_libraries_match_the_headers_in_triton() {
+    use oarlock_gpu::tables::{cupti, rocprofiler};
+    let mut amds = (rocprofiler::LIBRARY.declarations)();
+    // Triton's copy of AMD's headers leaves these out.
+    let lacks = |name: &str| {
+        ["_context", "_status_string", "_timestamp", "_copy_record_t"].iter().any(|end| name.ends_with(end))
+    };
+    amds.functions.retain(|(name, _)| !lacks(name));
+    amds.structs.retain(|(name, ..)| !lacks(name));
+    assert_eq!(differences("rocprofiler", &amds, &tritons_headers()), [""; 0]);
+    assert_eq!(differences("cupti", &(cupti::LIBRARY.declarations)(), &tritons_headers()), [""; 0]);
+}
+
+/// The recorder reads whichever version of a record CUPTI writes as if it were that of CUDA 12.0.
+#[test]
+fn cuptis_later_records_keep_the_fields_that_we_read() {
+    let tritons = tritons_headers();
+    let site = tritons[0].ancestors().nth(4).unwrap();
+    let wheels = fs::read_dir(site.join("nvidia")).unwrap().map(|entry| entry.unwrap().path().join("include"));
+    let mut checked = 0;
+    for folder in wheels.chain([tritons[0].clone()]).filter(|folder| folder.join("cupti.h").exists()) {
+        let read = |name| fs::read_to_string(folder.join(name)).unwrap_or_default();
+        let text = read("cupti_activity.h") + &read("cupti_activity_deprecated.h");
+        let declare = oarlock_gpu::tables::cupti::LIBRARY.declarations;
+        let mut table = declare();
+        for (index, (name, ..)) in declare().structs.into_iter().enumerate() {
+            let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+            let later = name[stem.len()..].parse().into_iter().flat_map(|ours: u32| ours + 1..ours + 10);
+            for name in later.map(|version| format!("{stem}{version}")).filter(|it| text.contains(&format!("}} {it};")))
+            {
+                table.structs.push((name.leak(), 0, declare().structs.swap_remove(index).2));
+                checked += 1;
+            }
+        }
+        let mut found = differences("later", &table, &[vec![folder], tritons.clone()].concat());
+        // Only their sizes are new.
+        found.retain(|line| line.split_once(": 0,").is_none());
+        assert_eq!(found, [""; 0]);
+    }
+    assert!(checked >= 3, "the headers have only {checked} later records");
+}
+
+#[test]
 #[ignore = "tests/integration/gpu/run.sh fetches the headers"]
 fn every_table_matches_its_header() {
     let folders = std::env::var_os("VENDOR_HEADERS").expect("VENDOR_HEADERS lists the folders");

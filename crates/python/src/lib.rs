@@ -84,6 +84,15 @@ mod _native {
         Ok((compiled.object, serde_json::to_string(&compiled.info).map_err(errors::internal)?))
     }
 
+    /// Returns JSON: the formula for a program's dots or null, and each parameter's element type.
+    #[pyfunction]
+    fn count_flops(py: Python, ttir: &str) -> PyResult<String> {
+        let counted = errors::guard(|| {
+            py.detach(|| oarlock_compiler::count_flops(ttir)).map_err(|error| CompileError::new_err(error.to_string()))
+        })?;
+        serde_json::to_string(&counted).map_err(errors::internal)
+    }
+
     /// The file, line, problem and remedy, and whether it depends on a guard.
     type Note = ((String, u32, String, String), bool);
     /// The file, line and schedule.

@@ -5,16 +5,23 @@ use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
 use oarlock_report::Trace;
-use oarlock_trace::spool::{Spool, Window};
+use oarlock_trace::spool::{Options, Spool, Window};
 use pyo3::prelude::*;
 
 use crate::errors::guard;
 
 /// The window is its pattern, and how many occurrences to skip and to record.
 #[pyfunction]
-pub fn create_spool(path: PathBuf, max_ranges: u64, window: Option<(String, u64, u64)>) -> PyResult<()> {
+pub fn create_spool(
+    path: PathBuf,
+    max_ranges: u64,
+    window: Option<(String, u64, u64)>,
+    capture_range: bool,
+    operators: bool,
+    gpu: bool,
+) -> PyResult<()> {
     let window = window.as_ref().map(|&(ref pattern, skip, count)| Window { pattern, skip, count });
-    Ok(Spool::create(&path, max_ranges, window)?)
+    Ok(Spool::create(&path, Options { max_ranges, window, capture_range, operators, gpu })?)
 }
 
 #[pyfunction]
@@ -40,6 +47,10 @@ impl PyTrace {
 
     fn table(&self) -> PyResult<String> {
         guard(|| Ok(self.0.table()))
+    }
+
+    fn diff(&self, after: &PyTrace) -> PyResult<String> {
+        guard(|| Ok(self.0.diff(&after.0)))
     }
 
     /// Writes the page if it is given a title, and else JSON.

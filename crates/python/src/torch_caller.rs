@@ -2,7 +2,7 @@
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::types::{PyBool, PyDict, PyList, PyTuple};
 
 use crate::binder::Binder;
 use crate::builtin::Builtin;
@@ -16,7 +16,9 @@ use crate::values::{Role, Values};
 pub struct TorchCaller {
     /// Functions that say whether some mode or transform must see the call.
     observers: Vec<Builtin>,
-    forward_ad: Py<PyAny>,
+    /// The globals of those modules of `torch.autograd`, which are quicker to read than attributes.
+    forward_ad: Py<PyDict>,
+    profiler: Py<PyDict>,
     is_grad_enabled: Builtin,
     call_slowly: Py<PyAny>,
 }
@@ -26,12 +28,13 @@ impl TorchCaller {
     #[new]
     fn new(
         observers: Vec<Bound<PyAny>>,
-        forward_ad: Py<PyAny>,
+        forward_ad: Py<PyDict>,
+        profiler: Py<PyDict>,
         is_grad_enabled: Bound<PyAny>,
         call_slowly: Py<PyAny>,
     ) -> Self {
         let observers = observers.into_iter().map(Builtin::new).collect();
-        TorchCaller { observers, forward_ad, is_grad_enabled: Builtin::new(is_grad_enabled), call_slowly }
+        TorchCaller { observers, forward_ad, profiler, is_grad_enabled: Builtin::new(is_grad_enabled), call_slowly }
     }
 
     fn call<'py>(&self, op: &Bound<'py, PyAny>, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
@@ -94,7 +97,10 @@ impl TorchCaller {
                 return Ok(false);
             }
         }
-        Ok(self.forward_ad.bind(py).getattr(intern!(py, "_current_level"))?.extract::<i64>()? < 0)
+        let level = self.forward_ad.bind(py).get_item(intern!(py, "_current_level"))?;
+        let is_profiled = self.profiler.bind(py).get_item(intern!(py, "_is_profiler_enabled"))?;
+        Ok(level.is_some_and(|level| level.extract().is_ok_and(|level: i64| level < 0))
+            && !is_profiled.is_some_and(|it| it.is(PyBool::new(py, true))))
     }
 
     /// Whether autograd has no interest in any tensor, and each holds the values that it shows.

@@ -1,9 +1,14 @@
 //! Turns a recording into a Chrome trace, a table and a page.
 
 mod chrome;
+mod diff;
+mod gpu;
+mod names;
 mod page;
 mod replay;
+mod rows;
 mod summary;
+mod symbols;
 mod table;
 mod trace;
 

@@ -3,28 +3,19 @@
 use std::cmp::Reverse;
 
 use oarlock_trace::Kind;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
+use crate::gpu::{Launches, Ranges};
+use crate::rows::{Key, keys_of};
 use crate::trace::{Label, Span, Trace};
-
-/// A kernel with more grids than this, for one config, gets one row for all.
-const MOST_GRIDS: usize = 4;
-/// More names than this that differ only in a last number, and that no process repeats, are steps of one loop.
-const MOST_NUMBERED: usize = 5;
-
-#[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Key {
-    pub name: String,
-    pub kind: Kind,
-    pub config: String,
-    pub grid: String,
-}
 
 /// Times are in nanoseconds.
 pub struct Row {
     pub key: Key,
     pub calls: usize,
     pub total: u64,
+    /// The GPU's time for the work that these ranges launched, or that they are.
+    pub gpu: u64,
     /// The total, without the ranges directly inside.
     pub own: u64,
     pub p99: u64,
@@ -39,7 +30,7 @@ impl Row {
 }
 
 pub struct Summary {
-    /// The longest total first.
+    /// By their time on the GPU and then by their total, the longest first.
     pub rows: Vec<Row>,
     /// Each label's row.
     pub row_of: Vec<Option<usize>>,
@@ -49,6 +40,7 @@ pub struct Summary {
 struct Tally {
     times: Vec<u64>,
     inside: u64,
+    gpu: u64,
     bytes: Rate,
     flops: Rate,
 }
@@ -72,9 +64,16 @@ impl Rate {
     }
 }
 
-pub fn grid_text(grid: [u32; 3]) -> String {
-    let axes = grid.iter().rposition(|&size| size > 1).unwrap_or(0) + 1;
-    if grid == [0; 3] { String::new() } else { grid[..axes].iter().map(u32::to_string).collect::<Vec<_>>().join("x") }
+impl Tally {
+    fn add(&mut self, label: &Label, span: &Span, gpu: u64) {
+        self.times.push(span.nanos());
+        self.gpu = self.gpu.saturating_add(gpu);
+        // A launch's bytes are for its kernel's row.
+        if !label.is_unfinished && label.kind != Kind::Launch {
+            self.bytes.add(label.bytes, span);
+            self.flops.add(label.flops, span);
+        }
+    }
 }
 
 impl Summary {
@@ -86,7 +85,9 @@ impl Summary {
         };
         let tally_of: Vec<usize> = keys_of(trace).into_iter().map(&mut number).collect();
         let mut tallies: Vec<Tally> = keys.iter().map(|_| Tally::default()).collect();
-        for track in trace.tracks.values() {
+        let launches = Launches::of(trace);
+        for (&thread, track) in &trace.tracks {
+            let helpers = trace.helpers(thread);
             // The tally that a range at each depth counts against, and whether that depth is inside a trial.
             let mut above: Vec<(Option<usize>, bool)> = vec![];
             for (depth, span) in track.with_depths().chain(track.free.iter().map(|span| (0, span))) {
@@ -94,25 +95,37 @@ impl Summary {
                 let (parent, is_in_trial) = above.last().copied().unwrap_or_default();
                 let label = trace.label(span);
                 // A thread's work is its launch's own time, and a trial's launches are the trial's.
-                if label.kind == Kind::Work || is_in_trial && label.kind == Kind::Kernel {
+                if label.kind == Kind::Work
+                    || is_in_trial && matches!(label.kind, Kind::Kernel | Kind::Launch | Kind::Driver)
+                {
                     above.push((parent, is_in_trial));
                     continue;
                 }
                 let index = tally_of[span.label as usize];
                 above.push((Some(index), is_in_trial || label.kind == Kind::Trial));
-                tallies[index].times.push(span.nanos());
-                if !label.is_unfinished {
-                    tallies[index].bytes.add(label.bytes, span);
-                    tallies[index].flops.add(label.flops, span);
-                }
+                let gpu = match label.kind {
+                    // These would only repeat their kernels' rows.
+                    Kind::Launch | Kind::Driver => 0,
+                    Kind::User => helpers
+                        .iter()
+                        .chain([&thread])
+                        .map(|&it| launches.during(it, span))
+                        .fold(0, u64::saturating_add),
+                    _ => launches.during(thread, span),
+                };
+                tallies[index].add(label, span, gpu);
                 if let Some(parent) = parent {
                     tallies[parent].inside = tallies[parent].inside.saturating_add(span.nanos());
                 }
             }
         }
+        let trials = Ranges::of(trace, &[Kind::Trial]);
+        for (_, work) in trace.works().filter(|&(process, work)| trials.around(process, work).is_none()) {
+            tallies[tally_of[work.span.label as usize]].add(trace.label(&work.span), &work.span, work.span.nanos());
+        }
         let mut rows: Vec<_> =
             keys.into_iter().filter_map(|(key, index)| Some((row(key, &mut tallies[index])?, index))).collect();
-        rows.sort_by(|(a, _), (b, _)| (Reverse(a.total), &a.key).cmp(&(Reverse(b.total), &b.key)));
+        rows.sort_by(|(a, _), (b, _)| (Reverse((a.gpu, a.total)), &a.key).cmp(&(Reverse((b.gpu, b.total)), &b.key)));
         let places: FxHashMap<usize, usize> =
             rows.iter().enumerate().map(|(place, &(_, index))| (index, place)).collect();
         let row_of = tally_of.iter().map(|index| places.get(index).copied()).collect();
@@ -128,45 +141,10 @@ fn row(key: Key, tally: &mut Tally) -> Option<Row> {
         key,
         calls,
         total,
+        gpu: tally.gpu,
         own: total.saturating_sub(tally.inside),
         p99,
         gigabytes_per_second: tally.bytes.per_nanosecond(),
         gigaflops_per_second: tally.flops.per_nanosecond(),
     })
-}
-
-/// A user's name without its last number, if it ends in one.
-fn stem(label: &Label) -> Option<&str> {
-    let stem = label.name.trim_end_matches(|c: char| c.is_ascii_digit());
-    (label.kind == Kind::User && stem.len() < label.name.len()).then_some(stem)
-}
-
-/// One for each label.
-fn keys_of(trace: &Trace) -> Vec<Key> {
-    // Each stem's names, and its occurrences: by process and name, and in all.
-    let mut stems: FxHashMap<&str, (FxHashSet<&str>, FxHashSet<_>, usize)> = FxHashMap::default();
-    for (&(process, _), track) in &trace.tracks {
-        for label in track.nested.iter().chain(&track.free).map(|span| trace.label(span)) {
-            let Some((names, distinct, all)) = stem(label).map(|stem| stems.entry(stem).or_default()) else { continue };
-            names.insert(&label.name);
-            distinct.insert((process, label.name.as_str()));
-            *all += 1;
-        }
-    }
-    stems.retain(|_, (names, distinct, all)| names.len() > MOST_NUMBERED && distinct.len() == *all);
-    let mut grids: FxHashMap<_, FxHashSet<_>> = FxHashMap::default();
-    for label in &trace.labels {
-        grids.entry((label.kind, &label.name, &label.config)).or_default().insert(label.grid);
-    }
-    let key = |label: &Label| {
-        let name =
-            stem(label).filter(|stem| stems.contains_key(stem)).map_or(label.name.clone(), |stem| format!("{stem}*"));
-        let grid = match grids[&(label.kind, &label.name, &label.config)].len() {
-            ..=MOST_GRIDS => grid_text(label.grid),
-            count => format!("{count} grids"),
-        };
-        let name = if label.domain.is_empty() { name } else { format!("{}: {name}", label.domain) };
-        Key { name, kind: label.kind, config: label.config.clone(), grid }
-    };
-    trace.labels.iter().map(key).collect()
 }

@@ -3,31 +3,51 @@
 use oarlock_trace::Kind;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+use crate::gpu::Usage;
+use crate::rows::short_name;
 use crate::summary::{Row, Summary};
 use crate::trace::Trace;
 
 const MOST_ROWS: usize = 40;
 const NAME_WIDTH: usize = 48;
 const CONFIG_WIDTH: usize = 80;
-const HEADINGS: [&str; 10] = ["range", "calls", "total", "self", "mean", "p99", "GB/s", "GFLOP/s", "grid", "config"];
+const HEADINGS: [&str; 11] =
+    ["range", "calls", "GPU", "total", "self", "mean", "p99", "GB/s", "GFLOP/s", "grid", "config"];
 
 impl Trace {
     pub fn table(&self) -> String {
         let rows = Summary::of(self).rows;
-        let mut lines = if rows.is_empty() { vec![] } else { align(rows.iter().take(MOST_ROWS).map(cells).collect()) };
+        let shown = rows.iter().take(MOST_ROWS).map(cells).collect();
+        let mut lines = if rows.is_empty() { vec![] } else { align(HEADINGS, shown) };
         if rows.len() > MOST_ROWS {
             lines.push(format!("{} shorter rows are left out; the HTML page has them all.", rows.len() - MOST_ROWS));
         }
         lines.push(self.headline());
-        lines.extend(self.notes.iter().map(|note| printable(note, usize::MAX)));
+        lines.extend(self.gpu_lines().iter().chain(&self.notes).map(|note| printable(note, usize::MAX)));
         lines.join("\n") + "\n"
     }
 
+    pub(crate) fn gpu_lines(&self) -> Vec<String> {
+        let line = |((process, device), usage): ((u32, u32), Usage)| {
+            let name = self.processes.get(&process).filter(|_| self.processes.len() > 1);
+            format!(
+                "GPU {device}{} ran {} and {} over {}, and was idle for {:.0}% of that.",
+                name.map(|name| format!(" of {name} [{process}]")).unwrap_or_default(),
+                counted(usage.kernels, "kernel", "kernels"),
+                counted(usage.copies, "copy", "copies"),
+                time(usage.nanos as f64),
+                100.0 * usage.idle as f64 / usage.nanos.max(1) as f64,
+            )
+        };
+        self.usage().into_iter().map(line).collect()
+    }
+
     pub(crate) fn headline(&self) -> String {
-        let counted = |count: usize, one: &str, many: &str| format!("{count} {}", if count == 1 { one } else { many });
         let ranges = || self.tracks.values().flat_map(|track| track.nested.iter().chain(&track.free));
         let marks = || self.tracks.values().flat_map(|track| &track.marks);
-        let Some(end) = ranges().chain(marks()).map(|span| span.end).max() else {
+        let Some(end) =
+            ranges().chain(marks()).chain(self.works().map(|(_, work)| &work.span)).map(|span| span.end).max()
+        else {
             return "No range was recorded.".into();
         };
         let unfinished = match ranges().filter(|span| self.label(span).is_unfinished).count() {
@@ -45,12 +65,20 @@ impl Trace {
     }
 }
 
-fn cells(row: &Row) -> [String; 10] {
+fn counted(count: usize, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
+pub fn range_cell(kind: Kind, name: &str) -> String {
+    printable(&short_name(kind, name), NAME_WIDTH) + if kind == Kind::Op { " (op)" } else { "" }
+}
+
+fn cells(row: &Row) -> [String; 11] {
     let rate = |rate: Option<f64>| rate.map(three_digits).unwrap_or_default();
-    let name = printable(&row.key.name, NAME_WIDTH);
     [
-        if row.key.kind == Kind::Op { format!("{name} (op)") } else { name },
+        range_cell(row.key.kind, &row.key.name),
         row.calls.to_string(),
+        if row.gpu == 0 { String::new() } else { time(row.gpu as f64) },
         time(row.total as f64),
         time(row.own as f64),
         time(row.mean()),
@@ -63,20 +91,19 @@ fn cells(row: &Row) -> [String; 10] {
 }
 
 /// Adds the headings, and leaves out empty columns.
-fn align(mut rows: Vec<[String; 10]>) -> Vec<String> {
-    let columns: Vec<usize> =
-        (0..HEADINGS.len()).filter(|&at| at == 0 || rows.iter().any(|row| !row[at].is_empty())).collect();
-    rows.insert(0, HEADINGS.map(String::from));
-    let cell = |row: &[String; 10], at: usize| {
+pub fn align<const N: usize>(headings: [&str; N], mut rows: Vec<[String; N]>) -> Vec<String> {
+    let columns: Vec<usize> = (0..N).filter(|&at| at == 0 || rows.iter().any(|row| !row[at].is_empty())).collect();
+    rows.insert(0, headings.map(String::from));
+    let cell = |row: &[String; N], at: usize| {
         let gap = " ".repeat(rows.iter().map(|row| row[at].width()).max().unwrap_or(0) - row[at].width());
-        if matches!(HEADINGS[at], "range" | "grid" | "config") { format!("{}{gap}", row[at]) } else { gap + &row[at] }
+        if at == 0 || matches!(headings[at], "grid" | "config") { format!("{}{gap}", row[at]) } else { gap + &row[at] }
     };
     let line = |row| columns.iter().map(|&at| cell(row, at)).collect::<Vec<_>>().join("  ").trim_end().to_owned();
     rows.iter().map(line).collect()
 }
 
 /// Spells out what would steer a terminal or reorder its line, and cuts the rest to a width.
-fn printable(text: &str, most_width: usize) -> String {
+pub fn printable(text: &str, most_width: usize) -> String {
     let steers = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let spelt: String =
         text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.into() }).collect();
@@ -91,11 +118,11 @@ fn printable(text: &str, most_width: usize) -> String {
     spelt.chars().take_while(fits).chain(['…']).collect()
 }
 
-fn three_digits(value: f64) -> String {
+pub fn three_digits(value: f64) -> String {
     format!("{value:.*}", usize::from(value < 99.95) + usize::from(value < 9.995))
 }
 
-fn time(nanos: f64) -> String {
+pub fn time(nanos: f64) -> String {
     match [(1e9, "s"), (1e6, "ms"), (1e3, "µs")].into_iter().find(|(unit, _)| nanos >= 0.9995 * unit) {
         Some((unit, name)) => format!("{} {name}", three_digits(nanos / unit)),
         None => format!("{nanos:.0} ns"),

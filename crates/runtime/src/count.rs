@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use oarlock_abi::{Elem, Formula, KernelInfo, Operator};
+use oarlock_abi::{Elem, Formula, Operator};
 
 /// Beyond this many programs, or turns of one loop, evenly spread ones stand for the rest.
 const MOST_PROGRAMS: u64 = 4096;
@@ -30,12 +30,18 @@ struct Memory {
 }
 
 impl Counter {
-    pub fn totals(&self, info: &KernelInfo, arguments: &[u64], grid: [u32; 3]) -> Totals {
-        let formulas = [&info.counts.flops, &info.counts.bytes];
+    /// The formulas are for operations and for bytes, and `elem` gives the type of each argument.
+    pub fn totals(
+        &self,
+        formulas: [Option<&Formula>; 2],
+        elem: &dyn Fn(usize) -> Option<Elem>,
+        arguments: &[u64],
+        grid: [u32; 3],
+    ) -> Totals {
         let work_out = || {
             let [flops, bytes] = formulas.map(|formula| {
-                let mut scope = Scope { info, arguments, grid, program: [0; 3], indices: vec![], steps: MOST_STEPS };
-                formula.as_ref().and_then(|formula| scope.over_grid(formula)).map_or(0, |total| total.max(0) as u64)
+                let mut scope = Scope { elem, arguments, grid, program: [0; 3], indices: vec![], steps: MOST_STEPS };
+                formula.and_then(|formula| scope.over_grid(formula)).map_or(0, |total| total.max(0) as u64)
             });
             Totals { flops, bytes }
         };
@@ -61,7 +67,7 @@ impl Counter {
 }
 
 struct Scope<'a> {
-    info: &'a KernelInfo,
+    elem: &'a dyn Fn(usize) -> Option<Elem>,
     arguments: &'a [u64],
     grid: [u32; 3],
     program: [u64; 3],
@@ -85,7 +91,7 @@ impl Scope<'_> {
         self.steps = self.steps.checked_sub(1)?;
         match formula {
             Formula::Const(value) => Some(*value),
-            Formula::Param(index) => match self.info.params.get(*index as usize)?.elem {
+            Formula::Param(index) => match (self.elem)(*index as usize)? {
                 Elem::I1 => Some(*self.arguments.get(*index as usize)? as i64 & 1),
                 elem => Some(elem.signed(*self.arguments.get(*index as usize)?)),
             },

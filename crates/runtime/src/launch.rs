@@ -99,7 +99,13 @@ impl Kernel {
     fn details<'a>(&self, launch: &Launch<'a>) -> Details<'a> {
         let mut details = Details { grid: launch.grid, config: launch.config, ..Details::default() };
         if oarlock_trace::is_recording() {
-            let totals = self.counter.totals(&self.info, launch.arguments, launch.grid);
+            let (counts, elem) = (&self.info.counts, |index: usize| Some(self.info.params.get(index)?.elem));
+            let totals = self.counter.totals(
+                [counts.flops.as_ref(), counts.bytes.as_ref()],
+                &elem,
+                launch.arguments,
+                launch.grid,
+            );
             // A lookup touches less than its table, and a matmul reads its operands many times over.
             details.bytes = launch.tensor_bytes.min(if totals.bytes == 0 { u64::MAX } else { totals.bytes });
             details.flops = totals.flops;

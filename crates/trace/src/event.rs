@@ -15,13 +15,44 @@ pub enum Kind {
     Tune = 5,
     /// The runs of one config in that search.
     Trial = 6,
+    /// The host's time to queue one of Oarlock's kernels on a GPU.
+    Launch = 7,
+    /// One of PyTorch's or Paddle's.
+    Operator = 8,
+    /// A call that gives a GPU work, by anyone.
+    Driver = 9,
+    /// Anyone's kernel, while a GPU runs it.
+    GpuKernel = 10,
+    /// A copy or a fill, likewise.
+    GpuCopy = 11,
 }
 
 impl Kind {
-    pub const ALL: [Kind; 7] = [Kind::User, Kind::Op, Kind::Kernel, Kind::Work, Kind::Compile, Kind::Tune, Kind::Trial];
+    pub const ALL: [Kind; 12] = {
+        use Kind::*;
+        [User, Op, Kernel, Work, Compile, Tune, Trial, Launch, Operator, Driver, GpuKernel, GpuCopy]
+    };
 
     pub fn name(self) -> &'static str {
-        ["user", "op", "kernel", "work", "compile", "tune", "trial"][self as usize]
+        match self {
+            Kind::User => "user",
+            Kind::Op => "op",
+            Kind::Kernel => "kernel",
+            Kind::Work => "work",
+            Kind::Compile => "compile",
+            Kind::Tune => "tune",
+            Kind::Trial => "trial",
+            Kind::Launch => "launch",
+            Kind::Operator => "operator",
+            Kind::Driver => "driver",
+            Kind::GpuKernel => "gpu_kernel",
+            Kind::GpuCopy => "gpu_copy",
+        }
+    }
+
+    /// Whether a range of the kind with this number is one of Oarlock's own, which come with [`Details`].
+    pub fn has_details(number: u8) -> bool {
+        (Kind::Op as u8..=Kind::Launch as u8).contains(&number)
     }
 
     pub fn from_name(name: &str) -> Option<Kind> {
@@ -31,8 +62,10 @@ impl Kind {
     /// What a range of this kind is called, when it is about the op or kernel `subject`.
     pub fn title(self, subject: &str) -> String {
         match self {
-            Kind::User | Kind::Op | Kind::Kernel => subject.to_owned(),
-            _ => format!("{} {subject}", self.name()),
+            Kind::Work | Kind::Compile | Kind::Tune | Kind::Trial | Kind::Launch => {
+                format!("{} {subject}", self.name())
+            }
+            _ => subject.to_owned(),
         }
     }
 }

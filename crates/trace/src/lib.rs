@@ -24,7 +24,11 @@ pub mod spool;
 #[doc(hidden)]
 pub use event::{Details, Kind};
 #[doc(hidden)]
+pub use library::Library;
+#[doc(hidden)]
 pub use listeners::{is_on, is_recording, refresh_every_copy};
 #[doc(hidden)]
 pub use ranges::span;
 pub use ranges::{Range, mark, range, range_end, range_pop, range_push, range_start};
+#[doc(hidden)]
+pub use recorder::collect;

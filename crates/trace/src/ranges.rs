@@ -144,8 +144,9 @@ fn push(listeners: Listeners, kind: Kind, subject: &str, details: &Details) -> i
 }
 
 #[inline(never)]
-fn push_to_tools(Tools { nvtx, roctx }: &Tools, kind: Kind, subject: &str, config: &str) -> i32 {
-    let title = kind.title(subject);
+pub(crate) fn push_to_tools(Tools { nvtx, roctx }: &Tools, kind: Kind, subject: &str, config: &str) -> i32 {
+    // Those tools show a GPU's own times beside the range.
+    let title = if kind == Kind::Launch { subject.to_owned() } else { kind.title(subject) };
     let name = terminated(if kind == Kind::Trial { format!("{title}: {config}") } else { title });
     let depth = nvtx.as_ref().and_then(|tool| tool.push(&name)).unwrap_or(-1);
     depth.max(roctx.as_ref().map_or(-1, |tool| tool.push(&name)))
@@ -157,7 +158,7 @@ fn pop(listeners: Listeners) -> i32 {
 }
 
 #[inline(never)]
-fn pop_from_tools(Tools { nvtx, roctx }: &Tools) -> i32 {
+pub(crate) fn pop_from_tools(Tools { nvtx, roctx }: &Tools) -> i32 {
     let depth = nvtx.as_ref().and_then(|tool| tool.pop()).unwrap_or(-1);
     depth.max(roctx.as_ref().map_or(-1, |tool| tool.pop()))
 }

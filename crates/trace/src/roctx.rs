@@ -27,8 +27,9 @@ impl Tool {
     /// Loads ROCTX only under a profiler. Otherwise it uses one that the process has, to which any tool may listen.
     pub fn find() -> Option<Tool> {
         let folder = PathBuf::from(var_os("ROCM_PATH").unwrap_or("/opt/rocm".into())).join("lib");
-        let profiled =
-            LIBRARIES.iter().filter(|(_, variable)| var_os(variable).is_some()).flat_map(|(names, _)| *names);
+        let is_another_tool = |value| Some(value) != var_os("_OARLOCK_RECORDER");
+        let profiled = LIBRARIES.iter().filter(|(_, variable)| var_os(variable).is_some_and(is_another_tool));
+        let profiled = profiled.flat_map(|(names, _)| *names);
         let library = (profiled.clone().find_map(Library::if_loaded))
             .or_else(|| {
                 profiled.clone().find_map(|name| Library::load(name).or_else(|| Library::load(folder.join(name))))

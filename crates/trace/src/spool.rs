@@ -4,6 +4,7 @@
 //! appends a copy to the file when that is full. The kernel thus holds every record as soon as it is written, and
 //! nothing needs flushing when a process dies.
 
+use std::cmp::Ordering;
 use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::fd::AsRawFd;
@@ -13,10 +14,11 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicU64};
 
+use crate::Kind;
 pub use crate::clock::Clock;
 
-/// Ends in the format's version.
-pub const MAGIC: [u8; 16] = *b"oarlock-spool-1\n";
+/// Each ends in its format's version, and the last is written. Format 2 only adds fields, tags and kinds.
+const MAGICS: [[u8; 16]; 2] = [*b"oarlock-spool-1\n", *b"oarlock-spool-2\n"];
 /// A multiple of every page size.
 pub const CHUNK_BYTES: usize = 64 << 10;
 /// Longer names and configs are cut.
@@ -41,6 +43,46 @@ pub struct Window<'a> {
     pub count: u64,
 }
 
+/// What a recording keeps.
+#[derive(Clone, Copy)]
+pub struct Options<'a> {
+    /// Of each [`Quota`].
+    pub max_ranges: u64,
+    pub window: Option<Window<'a>>,
+    /// Whether only the time from the program's `nvprof_start` to its `nvprof_stop` is recorded.
+    pub capture_range: bool,
+    pub operators: bool,
+    pub gpu: bool,
+}
+
+/// These are limited apart, so that a framework's many operators and kernels never crowd out the user's ranges.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Quota {
+    Ranges,
+    Operators,
+    Gpu,
+}
+
+impl Quota {
+    pub(crate) const ALL: [Quota; 3] = [Quota::Ranges, Quota::Operators, Quota::Gpu];
+
+    #[inline]
+    pub(crate) fn of(kind: u8) -> Quota {
+        match kind.cmp(&(Kind::Operator as u8)) {
+            Ordering::Less => Quota::Ranges,
+            Ordering::Equal => Quota::Operators,
+            Ordering::Greater => Quota::Gpu,
+        }
+    }
+}
+
+#[repr(C)]
+pub struct Budget {
+    /// How many more may be recorded.
+    pub(crate) allowance: AtomicU64,
+    pub dropped: AtomicU64,
+}
+
 /// The first chunk. Any bytes make a valid one.
 #[repr(C)]
 pub struct Header {
@@ -56,16 +98,43 @@ pub struct Header {
     pub(crate) open_windows: AtomicU64,
     pattern: [u8; MAX_TEXT_BYTES],
     pub(crate) chunks: AtomicU64,
-    /// How many more ranges and marks may be recorded.
-    pub(crate) allowance: AtomicU64,
-    pub dropped: AtomicU64,
-    /// The most occurrences of the window's range in any process.
+    ranges: Budget,
+    /// The most occurrences of the window's range in any process, or 1 once a capture range has begun.
     pub occurrences: AtomicU64,
     /// The error that stopped a thread from writing, or 0.
     pub errno: AtomicI32,
+    operators: Budget,
+    gpu: Budget,
+    /// Each is 0 or 1, as in [`Options`].
+    has_capture_range: u8,
+    wants: [u8; 3],
 }
 
 impl Header {
+    #[inline]
+    pub fn budget(&self, quota: Quota) -> &Budget {
+        match quota {
+            Quota::Ranges => &self.ranges,
+            Quota::Operators => &self.operators,
+            Quota::Gpu => &self.gpu,
+        }
+    }
+
+    #[inline]
+    pub fn wants(&self, quota: Quota) -> bool {
+        self.wants[quota as usize] != 0
+    }
+
+    #[inline]
+    pub fn has_capture_range(&self) -> bool {
+        self.has_capture_range != 0
+    }
+
+    /// Whether only a part of the run is recorded.
+    pub fn is_bounded(&self) -> bool {
+        self.count != 0 || self.has_capture_range()
+    }
+
     pub(crate) fn pattern(&self) -> &[u8] {
         &self.pattern[..(self.pattern_bytes as usize).min(MAX_TEXT_BYTES)]
     }
@@ -107,7 +176,7 @@ pub enum Tag {
     ThreadName,
     ThreadExit,
     /// The number tells domains apart, each of which has a stack of its own. The extra bytes are a user's domain,
-    /// or else the grid, bytes, operations and config.
+    /// or else the grid, bytes, operations and config. A call of a driver has its correlation id for a domain.
     Push,
     Pop,
     /// The extra bytes are the range's id, then its domain.
@@ -116,7 +185,57 @@ pub enum Tag {
     Mark,
     /// The process has met the window's range, so what it recorded during other processes' windows was warm-up.
     Restart,
+    /// A name for this stream's later activities, which know it by the number.
+    Name,
+    /// The number is the correlation id of the call that launched it, and the extra bytes are an [`Activity`].
+    Activity,
+    /// The extra bytes are the wall clock and the recording's clock at one instant.
+    Clocks,
+    /// The kind is a [`Status`].
+    Status,
 }
+
+/// What a process says about its recording. The numbers are part of the format.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Status {
+    /// The name is a sentence for the report.
+    Note = 0,
+    /// A vendor's library holds activities that a sudden end would lose.
+    Tracing = 1,
+    Flushed = 2,
+    /// The number counts activities that the vendor's library dropped, or that had not ended.
+    Lost = 3,
+}
+
+/// A kernel, copy or fill on a GPU.
+#[derive(Clone, Copy, Default)]
+pub struct Activity {
+    pub device: u32,
+    pub stream: u32,
+    /// Nanoseconds of the wall clock.
+    pub start: u64,
+    pub end: u64,
+    pub grid: [u32; 3],
+    pub bytes: u64,
+}
+
+impl Activity {
+    pub(crate) fn encode(&self, name: u32) -> [[u8; 8]; 6] {
+        let &Activity { device, stream, start, end, grid: [x, y, z], bytes } = self;
+        let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
+        [pair(device, stream), start, end, pair(x, y), pair(z, name), bytes].map(u64::to_le_bytes)
+    }
+
+    /// Also returns the number of its name.
+    pub fn decode(extra: &[u8]) -> Option<(Activity, u32)> {
+        let [place, start, end, xy, z_and_name, bytes] = extra.as_chunks().0.first_chunk()?.map(u64::from_le_bytes);
+        let [[device, stream], [x, y], [z, name]] = [place, xy, z_and_name].map(|it| [it as u32, (it >> 32) as u32]);
+        Some((Activity { device, stream, start, end, grid: [x, y, z], bytes }, name))
+    }
+}
+
+/// What a record's length allows. A C++ symbol must be whole to be read.
+pub(crate) const MAX_SYMBOL_BYTES: usize = 0xfff;
 
 pub(crate) const HEAD_BYTES: usize = 16;
 
@@ -150,7 +269,10 @@ impl<'a> Record<'a> {
         let (name, rest) = rest.split_at_checked(word as usize >> 8 & 0xfff)?;
         let (extra, rest) = rest.split_at_checked(word as usize >> 20 & 0xfff)?;
         *bytes = rest;
-        let tags = [Process, Thread, ThreadName, ThreadExit, Push, Pop, Start, End, Mark, Restart];
+        let tags = [
+            Process, Thread, ThreadName, ThreadExit, Push, Pop, Start, End, Mark, Restart, Name, Activity, Clocks,
+            Status,
+        ];
         let tag = *tags.get((word as usize & 15).checked_sub(1)?)?;
         Some(Record { tag, kind: word as u8 >> 4, number: (word >> 32) as u32, time, name, extra })
     }
@@ -193,7 +315,8 @@ pub struct Spool {
 
 impl Spool {
     /// Fills the empty file at `path`.
-    pub fn create(path: &Path, max_ranges: u64, window: Option<Window>) -> io::Result<()> {
+    pub fn create(path: &Path, options: Options) -> io::Result<()> {
+        let Options { max_ranges, window, capture_range, operators, gpu } = options;
         let Window { pattern, skip, count } = window.unwrap_or(Window { pattern: "", skip: 0, count: 0 });
         let file = open(path)?;
         file.write_all_at(&vec![0; CHUNK_BYTES], 0)?;
@@ -204,13 +327,20 @@ impl Spool {
         header.pattern[..pattern.len()].copy_from_slice(pattern);
         (header.pattern_bytes, header.skip, header.count) = (pattern.len() as u64, skip, count);
         header.clock = Clock::choose();
-        (header.chunks, header.allowance, header.magic) = (1.into(), max_ranges.into(), MAGIC);
+        for quota in Quota::ALL {
+            header.budget(quota).allowance.store(max_ranges, Relaxed);
+        }
+        (header.has_capture_range, header.wants) = (capture_range.into(), [true, operators, gpu].map(u8::from));
+        (header.chunks, header.magic) = (1.into(), MAGICS[1]);
         Ok(())
     }
 
     pub fn open(path: &Path) -> io::Result<Spool> {
         let (file, mut magic) = (open(path)?, [0; 16]);
-        if file.metadata()?.len() < CHUNK_BYTES as u64 || file.read_exact_at(&mut magic, 0).is_err() || magic != MAGIC {
+        if file.metadata()?.len() < CHUNK_BYTES as u64
+            || file.read_exact_at(&mut magic, 0).is_err()
+            || !MAGICS.contains(&magic)
+        {
             return Err(io::Error::new(
                 io::ErrorKind::InvalidData,
                 "it is cut short, or from another release of Oarlock",

@@ -41,7 +41,7 @@ def make_binary(module: Any, metadata: dict[str, Any], options: Options) -> byte
     metadata["name"] = module.get_entry_func_name()
     # Host code divides by this.
     metadata["shared"] = 1
-    ttir = _generic_form(module)
+    ttir = generic_form(module)
     is_text = options.arch == TEXT_ONLY
     built = ttir.encode() if is_text else build(binary.Recipe(ttir, options.arch, options.enable_fp_fusion))
     metadata["takes_int64_address"] = counts.takes_int64_address(ttir)
@@ -71,7 +71,7 @@ def _versions() -> str:
     return f" (this is Triton {triton.__version__}; Oarlock knows up to {known})" if is_newer else ""
 
 
-def _generic_form(module: Any) -> str:
+def generic_form(module: Any) -> str:
     """MLIR prints a module that fails verification in one grammar for all ops. This spoils the module."""
     module.set_attr("force_generic", ir.builder(module.context).get_bool_attr(True))
     text: str = module.str()

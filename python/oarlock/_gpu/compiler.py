@@ -11,7 +11,7 @@ from triton.compiler import make_backend
 from .. import CompileError, _native, _targets
 from .._active_target import triton_target
 from .._kernel import Assumptions, Build, KernelSource, descriptor_rank, descriptor_words, word_layout
-from . import ptxas
+from . import counts, ptxas
 from .writes import written_parameters
 
 _MAX_THREADS = 1024
@@ -76,6 +76,9 @@ def compile(kernel: KernelSource, target: str, assumes: Assumptions) -> Build:
         "overlaps_previous": bool(made.get("launch_pdl")),
         "ptxas": assembler and assembler.version,
     }
+    # Gluon has no TTIR.
+    if "ttir" in files:
+        info["flops"] = counts.flops(files["ttir"], make_backend(gpu), [*passed.values()], bool(tensor_maps))
     # A later Triton may pass parameters in another way.
     _native.check_gpu_build(compiled.kernel, json.dumps(info))
     ptx = compiled.asm.get("ptx") if _targets.has_portable_ptx(target) else None

@@ -18,6 +18,11 @@ _recordings: list[Recording] = []
 _saved: dict[str, str | None] = {}
 # A `struct sigaction`. Python does not see a handler that native code has set, as Paddle does.
 _native_handler = ctypes.create_string_buffer(256)
+# Each with the variable that says whether it is running.
+_OTHER_PROFILERS = [
+    (b"torch.profiler", "torch.autograd.profiler", "_is_profiler_enabled"),
+    (b"paddle.profiler", "paddle.profiler.utils", "_is_profiler_used"),
+]
 _lock = threading.RLock()
 
 
@@ -28,40 +33,65 @@ def profile(
     window: str | None = None,
     skip: int = 0,
     count: int | None = None,
+    capture_range: bool = False,
     max_ranges: int = DEFAULT_MAX_RANGES,
+    operators: bool = True,
+    gpu: bool = True,
 ) -> Generator[None, None, None]:
     """Records this process and those it starts, then writes `path` (`.json` or `.html`) and prints a table.
 
     With a `window`, it skips `skip` occurrences of the range of that name, and records for the next `count`.
+    With `capture_range`, it records from each `nvprof_start` or `cudaProfilerStart` to its stop.
+    `operators` are those of PyTorch and Paddle, and `gpu` is the time of every kernel and copy on a device.
     """
-    recording = Recording(path, window, skip, count, max_ranges)
+    recording = Recording(
+        path,
+        window=window,
+        skip=skip,
+        count=count,
+        capture_range=capture_range,
+        max_ranges=max_ranges,
+        operators=operators,
+        gpu=gpu,
+    )
+    # After an error or Ctrl-C, a GPU may be in a collective that never ends.
+    wait_for_gpu = False
     try:
         _begin(recording)
         yield
+        wait_for_gpu = recording.gpu
     finally:
-        _end(recording)
+        _end(recording, wait_for_gpu)
 
 
 def _begin(recording: Recording) -> None:
     with _lock:
         variables = recording.variables(os.environ)
-        # Another tool keeps NVTX's one slot, and our ranges go to both.
-        if os.environ.get("NVTX_INJECTION64_PATH"):
-            del variables["NVTX_INJECTION64_PATH"]
-        if not _recordings:
-            _saved.update({name: os.environ.get(name) for name in variables})
+        for name in variables:
+            _saved.setdefault(name, os.environ.get(name))
         _recordings.append(recording)
         os.environ.update(variables)
-        _native.refresh_listeners()
         frameworks.supply(lambda: _native, replace_imported=True)
+        for profiler, module, is_on in _OTHER_PROFILERS:
+            if getattr(sys.modules.get(module), is_on, False):
+                frameworks.recorder().oarlock_recorder_leave_cupti_to(profiler)
+        _refresh()
         _catch_termination()
 
 
-def _end(recording: Recording) -> None:
+def _refresh() -> None:
+    recorder = frameworks.recorder()
+    _native.refresh_listeners()
+    recorder.oarlock_recorder_update()
+    recorder.oarlock_recorder_update_gpu()
+
+
+def _end(recording: Recording, wait_for_gpu: bool) -> None:
     with _lock:
         # A forked child leaves the block too, but the recording is its parent's.
         if recording not in _recordings:
             return
+        frameworks.recorder().oarlock_recorder_flush_gpu(wait_for_gpu)
         _recordings.remove(recording)
         os.environ[SPOOLS] = os.environ.get(SPOOLS, "").replace(str(recording.spool), "")
         while _saved and not _recordings:
@@ -74,7 +104,7 @@ def _end(recording: Recording) -> None:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
-        _native.refresh_listeners()
+        _refresh()
         if not _recordings:
             _release_termination()
     print(recording.finish(), end="", file=sys.stderr, flush=True)
@@ -101,7 +131,7 @@ def _terminate(number: int, frame: object) -> None:
     """Dies as the process would have, but with its traces already written."""
     try:
         for recording in _recordings[::-1]:
-            _end(recording)
+            _end(recording, wait_for_gpu=False)
     finally:
         _release_termination()
         signal.raise_signal(number)

@@ -9,13 +9,15 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from .. import _native
+from .frameworks import RECORDER
 
 DEFAULT_MAX_RANGES = 2_000_000
 SPOOLS = "_OARLOCK_SPOOLS"
 
 _PACKAGE = Path(__file__).absolute().parent.parent
 STARTUP = str(_PACKAGE / "_profile" / "startup")
-_LIBRARY = _PACKAGE / "lib" / "liboarlock.so"
+# Each names the one tool of its kind.
+_TOOL_SLOTS = ("NVTX_INJECTION64_PATH", "CUDA_INJECTION64_PATH")
 _ALL = 2**63
 _MOST_WINDOW_BYTES = 1024
 
@@ -88,15 +90,34 @@ def _check_window(pattern: str | None, skip: int, count: int | None) -> tuple[st
     return pattern, skip, count
 
 
+def _find_rocprofiler(environment: Mapping[str, str]) -> Path | None:
+    """ROCm ends a program that names a tool where it cannot load this library."""
+    roots = [Path(it) for it in (environment.get("FLAGS_rocm_dir"), environment.get("ROCM_PATH"), "/opt/rocm") if it]
+    files = (folder / "librocprofiler-sdk.so.1" for root in roots for folder in (root, root / "lib"))
+    return next(filter(os.path.isfile, files), None)
+
+
 class Recording:
     def __init__(
-        self, path: str | os.PathLike[str] | None, window: str | None, skip: int, count: int | None, max_ranges: int
+        self,
+        path: str | os.PathLike[str] | None,
+        *,
+        window: str | None,
+        skip: int,
+        count: int | None,
+        capture_range: bool,
+        max_ranges: int,
+        operators: bool,
+        gpu: bool,
     ) -> None:
+        self.gpu = gpu
         self.output = None if path is None else check_output(path)
         checked_window = _check_window(window, skip, count)
+        if checked_window and capture_range:
+            raise ValueError("a window and a capture range cannot both bound the recording")
         _check_count("the most ranges", max_ranges, 1)
-        if not _LIBRARY.is_file():
-            raise OSError(f"{_LIBRARY} is missing; install Oarlock again")
+        if not os.path.isfile(RECORDER):
+            raise OSError(f"{RECORDER} is missing; install Oarlock again")
         # Beside the output, where it can be found if the machine itself goes down.
         beside = self.output or Path(tempfile.gettempdir(), "oarlock")
         if "\n" in str(beside):
@@ -107,7 +128,9 @@ class Recording:
                 os.close(descriptor)
                 self.spool = Path(name)
                 undo.callback(self.spool.unlink)
-                _native.create_spool(self.spool, max_ranges, checked_window)
+                _native.create_spool(
+                    self.spool, max_ranges, checked_window, bool(capture_range), bool(operators), bool(gpu)
+                )
             except OSError as error:
                 raise OSError(f"cannot write in {beside.parent}: {error.strerror or error}") from None
             rescuer = [sys.executable, "-c", _RESCUE, str(_PACKAGE.parent), name, str(self.output or "")]
@@ -124,13 +147,22 @@ class Recording:
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         """What must be set in that environment. A recording that is already under way goes on too."""
-        library = environment.get("_OARLOCK_RECORDER", str(_LIBRARY))
-        return {
+        library = environment.get("_OARLOCK_RECORDER", RECORDER)
+        variables = {
             SPOOLS: "\n".join(filter(None, [environment.get(SPOOLS), str(self.spool)])),
             "_OARLOCK_RECORDER": library,
-            "NVTX_INJECTION64_PATH": library,
             "PYTHONPATH": os.pathsep.join(filter(None, [STARTUP, environment.get("PYTHONPATH")])),
         }
+        # Another tool, such as `nsys`, keeps its place. Oarlock's own calls reach both.
+        variables |= {slot: environment.get(slot) or library for slot in _TOOL_SLOTS[: 2 if self.gpu else 1]}
+        if self.gpu and (rocprofiler := _find_rocprofiler(environment)):
+            others = [it for it in environment.get("ROCP_TOOL_LIBRARIES", "").split(":") if it not in ("", library)]
+            # Of several, some releases read only those that a colon follows.
+            variables["ROCP_TOOL_LIBRARIES"] = ":".join([*others, library, ""]) if others else library
+            variables["ROCPROFILER_REGISTER_LIBRARY"] = environment.get(
+                "ROCPROFILER_REGISTER_LIBRARY", str(rocprofiler)
+            )
+        return variables
 
     def finish(self) -> str:
         """Writes the output, and returns the table. If it is interrupted, the watcher does so instead."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, profiler
 from torch.utils._device import DeviceContext
 
 from .. import _native
@@ -40,16 +40,34 @@ def _call_slowly(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
     if is_observed():
         return dispatch(op, arguments)
     if is_trained and torch.is_grad_enabled():
-        return dispatch(op, arguments) if op._mutated else list(_record(*arguments, op))
+        if op._mutated:
+            return dispatch(op, arguments)
+        if profiler._is_profiler_enabled:
+            with _event(op, arguments):
+                return list(_record(*arguments, op))
+        return list(_record(*arguments, op))
     # So that autograd notices if it had saved one of them.
     for index in op._mutated:
         if arguments[index] is not None:
             torch.autograd.graph.increment_version(arguments[index])
+    if profiler._is_profiler_enabled:
+        with _event(op, arguments):
+            return op._native.call_torch(arguments)
     return op._native.call_torch(arguments)
 
 
+def _event(op: Op, arguments: tuple[Any, ...]) -> Any:
+    """Names a call for `torch.profiler`. Going through the dispatcher would too, but adds to the time that it shows."""
+    tensors = [arguments[index] for index in op._tensors if arguments[index] is not None]
+    return torch._C._profiler._RecordFunctionFast(f"oarlock::{op.name}", tensors)
+
+
 _caller = _native.TorchCaller(
-    [torch._C._is_torch_function_mode_enabled, *_OBSERVERS], forward_ad, torch.is_grad_enabled, _call_slowly
+    [torch._C._is_torch_function_mode_enabled, *_OBSERVERS],
+    vars(forward_ad),
+    vars(profiler),
+    torch.is_grad_enabled,
+    _call_slowly,
 )
 call = _caller.call
 shortcuts.update(dict.fromkeys(PLAIN, _caller.call_as_given))

@@ -65,6 +65,19 @@ def report(release):
     return {library["name"]: library for library in found["libraries"]}
 
 
+@pytest.mark.parametrize("folder", ["nvidia/*/lib", "triton/backends/nvidia/lib/cupti"])
+def test_the_real_driver_starts_the_recorder_and_cuptis_refusal_is_named(folder):
+    cupti = next(Path(sysconfig.get_path("purelib")).glob(f"{folder}/libcupti.so.1?")).parent
+    flags = {"LD_LIBRARY_PATH": next((VENDOR / "trixie").rglob("libcuda.so.1")).parent, "FLAGS_cupti_dir": cupti}
+    program = [sys.executable, "-c", "import ctypes; print(ctypes.CDLL('libcuda.so.1').cuInit(0))"]
+    command = [sys.executable, "-m", "oarlock", "profile", "--", *program]
+    done = subprocess.run(command, env=os.environ | flags, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "100\n")
+    assert re.search(
+        f"There are no GPU times: cuptiSubscribe failed: CUPTI_ERROR_.*, in {re.escape(str(cupti))}", done.stderr
+    )
+
+
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_real_library_answers(name):
     release, status, detail = EXPECTED[name]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import traces
-from traces import AWKWARD_NAMES, OARLOCK, python, run
+from traces import AWKWARD_NAMES, GPU_TRACES, OARLOCK, python, run, unpacked
 
 SAMPLE = Path(traces.__file__).parent / "format1.json"
 # Counts what a frame fills, and times it up to its finished pixels.
@@ -90,6 +90,52 @@ def test_the_timeline_zooms_and_moves_and_the_table_sorts_and_finds(tmp_path, vi
     assert column(page, 1) == ["dot", "trial dot"]
 
 
+def test_a_range_leads_to_its_kernels_and_a_kernel_to_its_ranges(tmp_path, visit):
+    run(*OARLOCK, "report", GPU_TRACES[0], "-o", tmp_path / "run.html")
+    page = visit(tmp_path / "run.html")
+    usage = "GPU 0 ran 4 kernels and 1 copy over 9.00 ms, and was idle for 28% of that."
+    assert page.locator(".usage").text_content() == usage
+    add = "vectorized_elementwise_kernel<CUDAFunctor_add<float>>"
+    ranked = [("step *", "7.50 ms"), ("dot", "4.00 ms"), ("forward", "3.00 ms"), (add, "2.50 ms")]
+    assert list(zip(column(page, 1), column(page, 4), strict=True))[:4] == ranked
+    links, lit = page.locator("#links"), "lines.map((line) => line.found?.starts.length ?? null)"
+
+    # Lines 0 to 4 are the two streams, and the main thread's ranges start at line 6.
+    page.mouse.click(*point(page, 0.1, 7))
+    assert links.text_content() == "forward launched 2 kernels, 3.00 ms on the GPU"
+    assert page.evaluate(lit)[:11] == [0, 2, 0, 0, 0, 0, 0, 1, 2, 2, 1]
+    links.get_by_role("button", name="launched 2 kernels").click()
+    expect_view(page, "3.60 ms from 700 µs")
+    page.mouse.move(*point(page, 0.8, 1))
+    assert page.locator("#tooltip").text_content().startswith(f"{add}\n1.00 ms")
+    assert "void at::native::vectorized_elementwise_kernel<4," in page.locator("#tooltip").text_content()
+    page.mouse.click(*point(page, 0.8, 1))
+    assert links.get_by_role("button").all_text_contents() == [add, "step 3", "forward", "aten::add", "cuLaunchKernel"]
+    links.get_by_role("button", name="step 3").click()
+    expect_view(page, "4.80 ms from 0 ns")
+    assert links.text_content() == "step 3 launched 2 kernels and 1 copy, 4.00 ms on the GPU"
+
+    page.keyboard.press("0")
+    page.mouse.click(*point(page, 0.35, 4))
+    assert links.get_by_role("button").all_text_contents()[1:4] == ["step 3", "backward", "AddBackward0"]
+    page.mouse.click(*point(page, 0.6, 1))
+    assert links.is_hidden() and set(page.evaluate(lit)) == {None}
+    page.get_by_label("Find ranges").fill("std::array")
+    assert column(page, 1) == [add]
+
+
+@pytest.mark.parametrize("stored", GPU_TRACES, ids=lambda path: path.name)
+def test_the_page_links_all_work_as_its_trace_does(tmp_path, visit, stored):
+    trace = unpacked(stored, tmp_path)
+    run(*OARLOCK, "report", trace.path, "-o", tmp_path / "run.html")
+    paths = visit(tmp_path / "run.html").evaluate(
+        """streamLines.flatMap((line) => Array.from(line.spans.starts, (_, index) => rangesAround({ line, index })
+            .filter((range) => range.line.group === line.calls[2 * index])
+            .map((range) => nameOf(range.line.spans, range.index)).join(" > ")))"""
+    )
+    assert paths and sorted(paths) == sorted(path for path, *_ in trace.launches())
+
+
 def test_names_stay_text(tmp_path, visit):
     source = f"import time\nfor name in {AWKWARD_NAMES!r}:\n    with nvtx.range(name): time.sleep(0.01)"
     page = visit(record_page(tmp_path, source))
@@ -127,5 +173,8 @@ def test_a_frame_of_half_a_million_ranges_costs_only_its_pixels(tmp_path, visit)
     assert 1250 < max(fills) < 3 * 1250 + 50
     page.get_by_label("Find ranges").fill("step 99999")
     assert page.evaluate("lines.map((line) => line.found.starts.length)") == [0, 1, 0, 0]
+    assert page.evaluate(
+        "Array.from(lines[1].spans.starts).every((_, at) => nameOf(lines[1].spans, at) === `step ${at}`)"
+    )
     print(f"\n{path.stat().st_size / 1e6:.1f} MB, open in {opening:.2f} s; ", end="")
     print(f"a frame takes {statistics.median(times):.1f} ms, and at most {max(times):.1f} ms")

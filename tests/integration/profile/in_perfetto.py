@@ -11,7 +11,7 @@ import pytest
 from perfetto.common.query_result_iterator import QueryResultIterator
 from perfetto.trace_processor.platform import PlatformDelegate
 from perfetto.trace_processor.protos import ProtoFactory
-from traces import AWKWARD_NAMES, compile_c, record
+from traces import AWKWARD_NAMES, GPU_TRACES, compile_c, record, unpacked
 
 PROTOS = ProtoFactory(PlatformDelegate())
 RPC = PROTOS.TraceProcessorRpc
@@ -108,6 +108,22 @@ def test_a_run_with_kernels_and_children_nests_and_has_no_import_errors(tmp_path
     config = "select distinct extract_arg(arg_set_id, 'args.config') as config from slice where name = 'add'"
     assert processor.rows(config) == [("BLOCK=128",)]
     assert processor.rows("select count(*) as n from process where name is not null and pid > 0") == [(2,)]
+
+
+@pytest.mark.parametrize("stored", GPU_TRACES, ids=lambda path: path.name)
+def test_streams_are_lanes_and_launches_are_flows(tmp_path, load, stored):
+    trace = unpacked(stored, tmp_path)
+    processor = load(trace.path)
+    assert processor.rows(PROBLEMS) == []
+    flows = processor.rows(
+        """select call.name as call, work.name as work, work.dur as nanos, thread.name as lane
+        from flow join slice call on call.id = slice_out join slice work on work.id = slice_in
+        join thread_track on thread_track.id = work.track_id join thread using (utid)"""
+    )
+    launches = [
+        (path.split(" > ")[-1], work["name"], round(work["dur"] * 1000), lane) for path, work, lane in trace.launches()
+    ]
+    assert flows and sorted(flows) == sorted(launches)
 
 
 def test_a_faulty_trace_would_be_reported(tmp_path, load):

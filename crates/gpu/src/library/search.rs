@@ -131,7 +131,13 @@ impl Search<'_> {
                 }
             }
         }
-        folders.iter().map(|folder| folder.join("lib")).collect()
+        let mut folders: Vec<_> = folders.iter().map(|folder| folder.join("lib")).collect();
+        // Triton brings a copy for its own profiler.
+        if self.spec.wheel == Some("cuda_cupti") {
+            folders
+                .extend(site_packages(&self.in_process).iter().map(|it| it.join("triton/backends/nvidia/lib/cupti")));
+        }
+        folders
     }
 }
 
@@ -164,7 +170,8 @@ fn variable(name: &str) -> Option<PathBuf> {
 
 /// A flag may name the libraries' folder, or the one above it.
 fn below(root: &Path) -> Vec<PathBuf> {
-    let inner = ["lib64", "lib"].map(|name| root.join(name)).into_iter().filter(|folder| folder.is_dir());
+    let inner =
+        ["lib64", "lib", "extras/CUPTI/lib64"].map(|name| root.join(name)).into_iter().filter(|folder| folder.is_dir());
     [root.into()].into_iter().chain(inner).collect()
 }
 

@@ -2,9 +2,11 @@
 
 mod amd;
 mod nvidia;
+mod tracing;
 
 pub use amd::*;
 pub use nvidia::*;
+pub use tracing::*;
 
 /// NCCL and RCCL share their names and types.
 macro_rules! collectives {

@@ -62,6 +62,7 @@ library! {
     fn cuDevicePrimaryCtxRetain(context: *mut Handle, device: c_int) -> Status;
     fn cuCtxGetCurrent(context: *mut Handle) -> Status;
     fn cuCtxSetCurrent(context: Handle) -> Status;
+    fn cuCtxSynchronize() -> Status;
     fn cuModuleLoadData(module: *mut Handle, image: *const c_void) -> Status;
     fn cuModuleUnload(module: Handle) -> Status;
     fn cuModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char) -> Status;

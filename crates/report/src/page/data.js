@@ -22,32 +22,61 @@ function colorOf(kind, name) {
   return colorByName.get(key);
 }
 
-const rows = data.rows.map(([name, kind, calls, total, own, p99, gigabytes, gigaflops, grid, config]) => {
-  return { name, kind, calls, total, own, mean: total / calls, p99, gigabytes, gigaflops, grid, config, color: colorOf(kind, name) };
+// A C++ kernel has a short name, and a `longName`.
+const rows = data.rows.map(([name, longName, kind, calls, gpu, total, own, p99, gigabytes, gigaflops, grid, config]) => {
+  const [mean, color] = [total / calls, colorOf(kind, name)];
+  return { name, longName, kind, calls, gpu: gpu || null, total, own, mean, p99, gigabytes, gigaflops, grid, config, color };
 });
 
-const labels = data.labels.map(([name, kind, rowIndex, domain, grid, config, bytes, flops, isUnfinished]) => {
-  const row = rows[rowIndex];
-  return { name, kind, row, domain, grid, config, bytes, flops, isUnfinished, color: row?.color ?? colorOf(kind, name) };
+// A label that stands for many names lists them in `runs`, in the order of the lines. A run is a name, or names that count.
+const labels = data.labels.map(([name, longName, kind, rowIndex, domain, grid, config, bytes, flops, isUnfinished, runs]) => {
+  const [row, runEnds] = [rows[rowIndex], new Float64Array(runs.length)];
+  runs.forEach((run, index) => (runEnds[index] = (runEnds[index - 1] ?? 0) + (typeof run === "string" ? 1 : run[5])));
+  const color = row?.color ?? colorOf(kind, name);
+  return { name, longName, kind, row, domain, grid, config, bytes, flops, isUnfinished, color, runs, runEnds, uses: 0 };
 });
 
-// A lane's ranges do not overlap, so both their starts and their ends rise.
+// The first of the rising `values`, from `low` on, that is at least `least`.
+function firstAtLeast(values, least, low = 0) {
+  let high = values.length;
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if (values[middle] < least) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+function nameOf(spans, index) {
+  const [{ name, runs, runEnds }, use] = [labels[spans.labels[index]], spans.uses[index]];
+  if (!runs.length) return name;
+  const at = firstAtLeast(runEnds, use + 1);
+  if (typeof runs[at] === "string") return runs[at];
+  const [before, after, width, first, step, count] = runs[at];
+  return before + String(first + step * (use + count - runEnds[at])).padStart(width, "0") + after;
+}
+
+// A lane's ranges do not overlap, so both their starts and their ends rise. `uses` counts earlier ones of the same label.
 function unpack(numbers) {
   const count = numbers.length / 3;
-  const spans = { starts: new Float64Array(count), ends: new Float64Array(count), labels: new Uint32Array(count) };
+  const [starts, ends] = [new Float64Array(count), new Float64Array(count)];
+  const spans = { starts, ends, labels: new Uint32Array(count), uses: new Uint32Array(count) };
   for (let i = 0, end = 0; i < count; i++) {
-    spans.starts[i] = end + numbers[3 * i];
-    spans.ends[i] = end = spans.starts[i] + numbers[3 * i + 1];
+    starts[i] = end + numbers[3 * i];
+    ends[i] = end = starts[i] + numbers[3 * i + 1];
     spans.labels[i] = numbers[3 * i + 2];
+    spans.uses[i] = labels[spans.labels[i]].uses++;
   }
   return spans;
 }
 
-// The timeline's lines, from the top: each thread's title with its marks, then its lanes.
-const lines = data.groups.flatMap(({ title, lanes, marks }) => [
+// The timeline's lines, from the top: each stream's or thread's title with its marks, then its lanes.
+// A stream's lanes have `calls`: for each range, the group that launched it and how long before its start.
+const lines = data.groups.flatMap(({ title, lanes, marks, calls, helpers }, group) => [
   { title, spans: unpack(marks) },
-  ...lanes.map((lane) => ({ spans: unpack(lane) })),
+  ...lanes.map((lane, index) => ({ spans: unpack(lane), group, helpers, calls: calls[index] })),
 ]);
+lines.forEach((line, number) => (line.number = number));
 const duration = lines.reduce((end, { spans }) => Math.max(end, spans.ends.at(-1) ?? 0), 1);
 data.groups = data.labels = data.rows = null;
 
@@ -68,5 +97,6 @@ function formatInstant(nanos, step, largest = nanos) {
 document.title = `${data.title} · Oarlock profile`;
 byId("title").textContent = data.title;
 byId("headline").textContent = data.headline;
+byId("notes").append(...data.usage.map((line) => element("p", line, "usage")));
 byId("notes").append(...data.notes.map((note) => element("p", note, "note")));
 

@@ -7,6 +7,7 @@ const COLUMNS = [
   ["range", "name"],
   ["kind", "kind"],
   ["calls", "calls", String],
+  ["GPU", "gpu", (nanos) => (nanos === null ? "" : formatTime(nanos))],
   ["total", "total", formatTime],
   ["self", "own", formatTime],
   ["mean", "mean", formatTime],
@@ -16,17 +17,20 @@ const COLUMNS = [
   ["grid", "grid"],
   ["config", "config"],
 ].filter(([, field]) => field === "name" || rows.some((row) => row[field] !== null && row[field] !== ""));
-const order = { field: "total", sign: -1 };
+const order = { field: rows[0]?.gpu ? "gpu" : "total", sign: -1 };
 let chosen = null;
 
 const wanted = () => byId("search").value.toLowerCase();
-const mentions = (item, text) => item.name.toLowerCase().includes(text) || item.config.toLowerCase().includes(text);
+const mentions = (item, text) => [item.name, item.longName, item.config].some((it) => it.toLowerCase().includes(text));
 
 function choose(row) {
   chosen = row;
   const text = wanted();
   const isFound = (label) => mentions(label, text) || (label.row !== undefined && mentions(label.row, text));
-  highlight(row ? (label) => label.row === row : text ? isFound : null);
+  const passes = Uint8Array.from(labels, row ? (label) => label.row === row : isFound);
+  const isNamed = (spans, index) => labels[spans.labels[index]].runs.length && nameOf(spans, index).toLowerCase().includes(text);
+  showLinks(null);
+  highlight(row || text ? ({ spans }, index) => passes[spans.labels[index]] || (!row && isNamed(spans, index)) : null);
   if (row) showLongestFound();
 }
 
@@ -34,7 +38,7 @@ function tableRow(row) {
   const line = element("tr", "", row === chosen ? "chosen" : "");
   for (const [, field, format] of COLUMNS) {
     const cell = line.appendChild(format ? element("td", format(row[field])) : element("td", row[field], "text"));
-    if (!format) cell.title = row[field];
+    if (!format) cell.title = (field === "name" && row.longName) || row[field];
   }
   const swatch = element("span", "", "swatch");
   swatch.style.background = row.color;

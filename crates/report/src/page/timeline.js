@@ -3,6 +3,7 @@
 const LINE = 20;
 const RULER = 24;
 const LEAST_VIEW = 20;
+const LONGEST_NAME = 600;
 const FONT = "12px system-ui, sans-serif";
 const timeline = byId("timeline");
 const canvas = byId("canvas");
@@ -12,15 +13,7 @@ const view = { start: 0, length: duration };
 let frame = 0;
 
 // The first range at or after `low` that ends at or after `time`.
-function firstEnding(spans, time, low = 0) {
-  let high = spans.ends.length;
-  while (low < high) {
-    const middle = (low + high) >>> 1;
-    if (spans.ends[middle] < time) low = middle + 1;
-    else high = middle;
-  }
-  return low;
-}
+const firstEnding = (spans, time, low) => firstAtLeast(spans.ends, time, low);
 
 function drawSpans(spans, top, width, areMarks) {
   const scale = width / view.length;
@@ -39,7 +32,7 @@ function drawSpans(spans, top, width, areMarks) {
       context.rect(left, top, right - left - 4, LINE);
       context.clip();
       context.fillStyle = "#14181d";
-      const name = label.isUnfinished ? `${label.name} (unfinished)` : label.name;
+      const name = label.isUnfinished ? `${nameOf(spans, i)} (unfinished)` : nameOf(spans, i);
       context.fillText(name.slice(0, (right - left) / 3), left + 4, top + LINE / 2);
       context.restore();
     }
@@ -90,6 +83,7 @@ function draw() {
       context.fillText(title, 14, top + LINE / 2);
     }
   }
+  drawLinks(width, color);
   byId("view").textContent = `Showing ${formatTime(view.length)} from ${formatInstant(view.start, view.length / 100)}`;
 }
 
@@ -117,12 +111,13 @@ function fit({ spans, index }) {
   show(spans.starts[index] - length / 10, length * 1.2);
 }
 
-// Dims every range whose label fails `test`, or none if there is no test.
+// Dims every range that fails `test(line, index)`, or none if there is no test.
 function highlight(test) {
-  const passes = test && Uint8Array.from(labels, test);
   for (const line of lines) {
-    const keep = (values) => values.filter((_, index) => passes[line.spans.labels[index]]);
-    line.found = passes && { starts: keep(line.spans.starts), ends: keep(line.spans.ends), labels: keep(line.spans.labels) };
+    const kept = [];
+    for (let index = 0; test && index < line.spans.starts.length; index++) if (test(line, index)) kept.push(index);
+    const keep = ([field, values]) => [field, new values.constructor(kept.length).map((_, at) => values[kept[at]])];
+    line.found = test && Object.fromEntries(Object.entries(line.spans).map(keep));
   }
   redraw();
 }
@@ -148,16 +143,17 @@ function rangeAt({ offsetX, offsetY }) {
   const time = view.start + offsetX * pixel;
   for (const slack of [0, 2 * pixel]) {
     const index = firstEnding(line.spans, time - slack);
-    if (line.spans.starts[index] <= time + slack) return { spans: line.spans, index, isMark: Boolean(line.title) };
+    if (line.spans.starts[index] <= time + slack) return { line, spans: line.spans, index, isMark: Boolean(line.title) };
   }
   return null;
 }
 
-function describe({ spans, index, isMark }) {
+function describe({ line, spans, index, isMark }) {
   const label = labels[spans.labels[index]];
   const length = spans.ends[index] - spans.starts[index];
   const start = formatInstant(spans.starts[index], view.length / 1000);
-  const rate = (amount, unit) => amount && length && !label.isUnfinished && `${threeDigits(amount / length)} ${unit}`;
+  const hasRates = !label.isUnfinished && label.kind !== "launch";
+  const rate = (amount, unit) => amount && length && hasRates && `${threeDigits(amount / length)} ${unit}`;
   const parts = [
     isMark ? `mark at ${start}` : `${formatTime(length)} from ${start}`,
     label.isUnfinished && "still open when its thread or the recording ended",
@@ -166,8 +162,10 @@ function describe({ spans, index, isMark }) {
     label.config,
     rate(label.bytes, "GB/s"),
     rate(label.flops, "GFLOP/s"),
+    !isMark && summaryOf(launchedBy({ line, index })),
+    label.longName.length > LONGEST_NAME ? `${label.longName.slice(0, LONGEST_NAME)}…` : label.longName,
   ];
-  return [label.name, ...parts.filter(Boolean)].join("\n");
+  return [nameOf(spans, index), ...parts.filter(Boolean)].join("\n");
 }
 
 let lastPointer = null;

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use oarlock_abi::KernelInfo;
+use oarlock_abi::{Elem, Formula, KernelInfo};
 use oarlock_gpu::{Handle, Kernel, Queue};
 use oarlock_trace::{Details, Kind};
+use serde::Deserialize;
 
 use super::{Allocator, Device, Program};
+use crate::count::Counter;
 use crate::{Build, DeviceId, Error, Launch, Tensor};
 
 impl From<oarlock_gpu::Error> for Error {
@@ -52,7 +54,10 @@ impl Device for Gpu {
 
     fn load(&self, build: &Build) -> Result<Box<dyn Program>, Error> {
         let info = serde_json::from_str(&build.info).map_err(|error| Error::Object(error.to_string()))?;
-        Ok(Box::new(Kernel::load(&self.queue, &build.object, build.ptx.as_deref(), info)?))
+        let kernel = Kernel::load(&self.queue, &build.object, build.ptx.as_deref(), info)?;
+        // A formula that a later release wrote costs only a profile's rate.
+        let counts = serde_json::from_str(&build.info).unwrap_or_default();
+        Ok(Box::new(Counted { kernel, counts, counter: Counter::default() }))
     }
 
     unsafe fn zero(&self, address: u64, bytes: u64) -> Result<(), Error> {
@@ -85,26 +90,57 @@ impl Device for Gpu {
     }
 }
 
-impl Program for Kernel {
+/// What a build's JSON has for profiles.
+#[derive(Default, Deserialize)]
+struct Counts {
+    flops: Option<Flops>,
+}
+
+#[derive(Deserialize)]
+struct Flops {
+    formula: Formula,
+    /// For each of the formula's parameters: its place among a launch's words, and its type.
+    params: Vec<(usize, Elem)>,
+}
+
+struct Counted {
+    kernel: Kernel,
+    counts: Counts,
+    counter: Counter,
+}
+
+impl Counted {
+    #[cold]
+    fn details<'a>(&self, launch: &Launch<'a>) -> Details<'a> {
+        let count = |Flops { formula, params }: &Flops| {
+            let arguments: Option<Vec<u64>> = params.iter().map(|it| launch.arguments.get(it.0).copied()).collect();
+            let elem = |index: usize| Some(params.get(index)?.1);
+            Some(self.counter.totals([Some(formula), None], &elem, &arguments?, launch.grid).flops)
+        };
+        let flops = self.counts.flops.as_ref().filter(|_| oarlock_trace::is_recording()).and_then(count);
+        Details { grid: launch.grid, config: launch.config, bytes: launch.tensor_bytes, flops: flops.unwrap_or(0) }
+    }
+}
+
+impl Program for Counted {
     fn info(&self) -> Option<&KernelInfo> {
         None
     }
 
     fn check_grid(&self, grid: [u32; 3]) -> Result<(), Error> {
-        Ok(Kernel::check_grid(self, grid)?)
+        Ok(self.kernel.check_grid(grid)?)
     }
 
     fn scratch_bytes(&self, grid: [u32; 3]) -> u64 {
-        Kernel::scratch_bytes(self, grid)
+        self.kernel.scratch_bytes(grid)
     }
 
     unsafe fn launch(&self, launch: &Launch, stream: u64, scratch: u64) -> Result<(), Error> {
-        // A launch only queues, so its time says nothing about bytes or flops.
-        let details = || Details { grid: launch.grid, config: launch.config, ..Details::default() };
-        let _range = oarlock_trace::span(Kind::Kernel, &self.build.name, details);
+        let kernel = &self.kernel;
+        let _range = oarlock_trace::span(Kind::Launch, &kernel.build.name, || self.details(launch));
         // SAFETY: the contracts are the same.
         Ok(unsafe {
-            Queue::new(self.gpu, Handle(stream as usize))?.launch(self, launch.grid, launch.arguments, scratch)
+            Queue::new(kernel.gpu, Handle(stream as usize))?.launch(kernel, launch.grid, launch.arguments, scratch)
         }?)
     }
 }

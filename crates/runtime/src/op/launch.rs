@@ -146,6 +146,11 @@ impl<'a> Running<'a> {
     fn traffic(&self, launch: &KernelLaunch, config: &Config, build: &Loaded) -> Result<Traffic, Error> {
         let (call, mut traffic) = (self.call, Traffic::default());
         let Some(info) = build.program.info() else {
+            if oarlock_trace::is_recording() {
+                // Which operands GPU code reads is not known, so each counts once.
+                let places = config.operands.iter().filter_map(Operand::place);
+                traffic.read = places.map(|place| call.memory(place).bytes()).fold(0, u64::saturating_add);
+            }
             let mut written = build.interface.written.iter().filter_map(|&index| config.operands.get(index)?.place());
             return written.try_for_each(|place| self.check_write(launch, place)).map(|()| traffic);
         };

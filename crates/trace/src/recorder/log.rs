@@ -1,5 +1,6 @@
 //! One thread's part in a recording: its open ranges, and which ranges are kept.
 
+use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,7 +9,8 @@ use super::Event;
 use super::session::{Fate, Session, lock};
 use super::stream::{Draft, Stream};
 use crate::Kind;
-use crate::spool::{MAX_DEPTH, Tag};
+use crate::clock::{read_both, wall_nanos};
+use crate::spool::{Activity, MAX_DEPTH, MAX_SYMBOL_BYTES, Quota, Status, Tag};
 
 /// A thread takes this much of the recording's allowance at a time, so that threads seldom share a write.
 /// It takes less when little is left, since a process that is killed never gives the rest back.
@@ -30,12 +32,16 @@ pub struct Log {
     stack: Vec<Frame>,
     /// Open ranges beyond the stack.
     too_deep: u64,
-    allowance: u64,
+    /// By [`Quota`].
+    allowances: [u64; 3],
+    /// The number of each name that an activity has had.
+    names: HashMap<Vec<u8>, u32>,
 }
 
 impl Log {
     pub fn new(session: Arc<Session>) -> Log {
-        Log { session, stream: None, has_failed: false, stack: vec![], too_deep: 0, allowance: 0 }
+        let (stack, allowances, names) = Default::default();
+        Log { session, stream: None, has_failed: false, stack, too_deep: 0, allowances, names }
     }
 
     pub fn is_of(&self, session: &Arc<Session>) -> bool {
@@ -46,17 +52,20 @@ impl Log {
     pub fn push(&mut self, domain: u32, event: &Event) -> i32 {
         if self.stack.len() == MAX_DEPTH {
             self.too_deep += 1;
-            self.session.spool.header().dropped.fetch_add(self.session.is_open().into(), Relaxed);
+            self.count_dropped(Quota::Ranges, self.session.is_open().into());
             return -1;
         }
         let mut draft = Draft { kind: event.kind as u8, ..Draft::new(Tag::Push, domain, event.name.get()) };
         let counts;
-        if event.kind != Kind::User as u32 {
+        if Kind::has_details(draft.kind) {
             counts = counts_of(event);
             draft.extra[0] = &counts;
         }
         draft.extra[1] = event.label.get();
         let fate = self.begin(draft);
+        if fate.is_recorded && draft.kind == Kind::Driver as u8 {
+            self.session.note_call(domain);
+        }
         let hides = fate.is_occurrence || event.kind == Kind::Tune as u32 || self.is_hidden();
         let depth = self.stack.iter().rfind(|frame| frame.domain == domain).map_or(0, |frame| frame.depth + 1);
         self.stack.push(Frame { domain, depth, fate, hides });
@@ -83,7 +92,7 @@ impl Log {
 
     pub fn start(&mut self, event: &Event, id: u64) {
         let extra = [&id.to_le_bytes(), event.label.get()];
-        let fate = self.begin(Draft { extra, ..Draft::new(Tag::Start, 0, event.name.get()) });
+        let fate = self.begin(Draft { extra, kind: event.kind as u8, ..Draft::new(Tag::Start, 0, event.name.get()) });
         if fate.is_recorded || fate.is_counted {
             lock(&self.session.started).insert(id, fate);
         }
@@ -100,15 +109,61 @@ impl Log {
 
     pub fn name_thread(&mut self, thread: u32, name: &[u8]) {
         // It is written outside the window too, and takes from the allowance so that renaming cannot fill the disk.
-        if self.take_allowance() {
+        if self.take_allowance(Quota::Ranges) {
             self.write(Draft::new(Tag::ThreadName, thread, name));
         }
+    }
+
+    pub fn set_capturing(&mut self, is_on: bool) {
+        if self.session.set_capturing(is_on) {
+            self.restart();
+        }
+    }
+
+    pub fn wants(&self, quota: Quota) -> bool {
+        self.session.spool.header().wants(quota)
+    }
+
+    pub fn status(&mut self, status: Status, number: u32, text: &str) {
+        self.write(Draft { kind: status as u8, ..Draft::new(Tag::Status, number, text.as_bytes()) });
+    }
+
+    pub fn compare_clocks(&mut self) {
+        let clock = self.session.spool.header().clock;
+        let (wall, ticks) = read_both(wall_nanos, || clock.now());
+        self.write(Draft { extra: [&wall.to_le_bytes(), &ticks.to_le_bytes()], ..Draft::new(Tag::Clocks, 0, b"") });
+    }
+
+    pub fn may_have_launched(&self, correlation: u32) -> bool {
+        self.session.may_have_launched(correlation)
+    }
+
+    pub fn activity(&mut self, kind: Kind, correlation: u32, name: &[u8], activity: &Activity) {
+        if !self.take_allowance(Quota::Gpu) {
+            return self.count_dropped(Quota::Gpu, 1);
+        }
+        let name = &name[..name.len().min(MAX_SYMBOL_BYTES)];
+        let number = self.names.get(name).copied().unwrap_or_else(|| {
+            let number = self.names.len() as u32;
+            self.names.insert(name.to_owned(), number);
+            self.write(Draft { name, ..Draft::new(Tag::Name, number, b"") });
+            number
+        });
+        let (fields, draft) = (activity.encode(number), Draft::new(Tag::Activity, correlation, b""));
+        if !self.write(Draft { kind: kind as u8, extra: [fields.as_flattened(), &[]], ..draft }) {
+            self.count_dropped(Quota::Gpu, 1);
+        }
+    }
+
+    fn count_dropped(&self, quota: Quota, count: u64) {
+        self.session.spool.header().budget(quota).dropped.fetch_add(count, Relaxed);
     }
 
     #[inline(always)]
     fn begin(&mut self, draft: Draft) -> Fate {
         // The other kinds are about a kernel, and have only its name here.
-        let may_count = draft.kind <= Kind::Kernel as u8 && !self.is_hidden();
+        let is_named = draft.kind <= Kind::Kernel as u8 || draft.kind >= Kind::Launch as u8;
+        let may_count = is_named && !self.is_hidden();
         let occurrence = if may_count { self.session.begin_occurrence(draft.name) } else { None };
         if let Some((0, _)) = occurrence {
             self.restart();
@@ -139,27 +194,28 @@ impl Log {
 
     #[inline(always)]
     fn record(&mut self, draft: Draft) -> bool {
-        if !self.session.is_open() {
+        let quota = Quota::of(draft.kind);
+        if !self.session.is_open() || !self.wants(quota) {
             return false;
         }
-        let is_written = self.take_allowance() && self.write(draft);
+        let is_written = self.take_allowance(quota) && self.write(draft);
         if !is_written {
-            self.session.spool.header().dropped.fetch_add(1, Relaxed);
+            self.count_dropped(quota, 1);
         }
         is_written
     }
 
     #[inline]
-    fn take_allowance(&mut self) -> bool {
-        if self.allowance == 0 {
+    fn take_allowance(&mut self, quota: Quota) -> bool {
+        let allowance = &mut self.allowances[quota as usize];
+        if *allowance == 0 {
             let step = |left: u64| (left / 64).clamp(1, ALLOWANCE_STEP);
             let take = |left: u64| left.checked_sub(step(left));
-            let Ok(left) = self.session.spool.header().allowance.fetch_update(Relaxed, Relaxed, take) else {
-                return false;
-            };
-            self.allowance = step(left);
+            let shared = &self.session.spool.header().budget(quota).allowance;
+            let Ok(left) = shared.fetch_update(Relaxed, Relaxed, take) else { return false };
+            *allowance = step(left);
         }
-        self.allowance -= 1;
+        *allowance -= 1;
         true
     }
 
@@ -204,7 +260,9 @@ impl Drop for Log {
         if self.session.is_inherited() {
             return std::mem::forget(self.session.clone());
         }
-        self.session.spool.header().allowance.fetch_add(self.allowance, Relaxed);
+        for (quota, left) in Quota::ALL.into_iter().zip(self.allowances) {
+            self.session.spool.header().budget(quota).allowance.fetch_add(left, Relaxed);
+        }
         if self.stream.is_some() && self.write(Draft::new(Tag::ThreadExit, 0, b"")) {
             lock(&self.session.spare_streams).extend(self.stream.take());
         }

@@ -3,6 +3,7 @@
 //! One copy of this crate records for its whole process. Other copies reach it through [`Recorder`], and other
 //! libraries through NVTX (`injection`), so all of a thread's ranges are on one stack.
 
+pub mod collect;
 mod injection;
 mod log;
 mod session;
@@ -101,6 +102,19 @@ struct Thread {
 }
 
 impl Thread {
+    const fn new() -> Thread {
+        Thread { generation: 0, logs: Vec::new() }
+    }
+
+    #[inline]
+    fn logs(&mut self) -> &mut [Log] {
+        let generation = session::GENERATION.load(Acquire);
+        if self.generation != generation {
+            self.catch_up(generation);
+        }
+        &mut self.logs
+    }
+
     #[cold]
     fn catch_up(&mut self, generation: u64) {
         let mut old = std::mem::take(&mut self.logs);
@@ -116,16 +130,9 @@ impl Thread {
 #[inline]
 fn each_log(write: impl Fn(&mut Log) -> i32) -> i32 {
     thread_local! {
-        static THREAD: RefCell<Thread> = const { RefCell::new(Thread { generation: 0, logs: Vec::new() }) };
+        static THREAD: RefCell<Thread> = const { RefCell::new(Thread::new()) };
     }
-    let in_thread = |thread: &RefCell<Thread>| {
-        let mut thread = thread.try_borrow_mut().ok()?;
-        let generation = session::GENERATION.load(Acquire);
-        if thread.generation != generation {
-            thread.catch_up(generation);
-        }
-        thread.logs.iter_mut().map(write).max()
-    };
+    let in_thread = |thread: &RefCell<Thread>| thread.try_borrow_mut().ok()?.logs().iter_mut().map(write).max();
     THREAD.try_with(in_thread).ok().flatten().unwrap_or(-1)
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::stream::Stream;
@@ -63,13 +63,19 @@ pub struct Session {
     /// Occurrences of the window's range that have begun, and counted ones that have ended.
     begun: AtomicU64,
     ended: AtomicU64,
+    /// Whether the program is between `nvprof_start` and `nvprof_stop`.
+    is_capturing: AtomicBool,
+    /// The least and greatest correlation ids of the recorded calls of a driver.
+    first_call: AtomicU32,
+    last_call: AtomicU32,
     forks: u64,
 }
 
 impl Session {
     fn new(spool: Spool) -> Session {
-        let (spare_streams, started, begun, ended) = Default::default();
-        Session { spool, spare_streams, started, begun, ended, forks: FORKS.load(Relaxed) }
+        let (spare_streams, started, begun, ended, is_capturing, last_call) = Default::default();
+        let (first_call, forks) = (u32::MAX.into(), FORKS.load(Relaxed));
+        Session { spool, spare_streams, started, begun, ended, is_capturing, first_call, last_call, forks }
     }
 
     /// Whether it is the parent's, whose chunks a child must not write to.
@@ -99,14 +105,37 @@ impl Session {
         }
     }
 
+    /// Returns whether this begins the process's first capture range.
+    pub fn set_capturing(&self, is_on: bool) -> bool {
+        let header = self.spool.header();
+        if !header.has_capture_range() || self.is_capturing.swap(is_on, Relaxed) == is_on {
+            return false;
+        }
+        header.open_windows.fetch_add(if is_on { 1 } else { u64::MAX }, Relaxed);
+        header.occurrences.store(1, Relaxed);
+        is_on && self.begun.fetch_add(1, Relaxed) == 0
+    }
+
+    pub fn note_call(&self, correlation: u32) {
+        self.first_call.fetch_min(correlation, Relaxed);
+        self.last_call.fetch_max(correlation, Relaxed);
+    }
+
+    /// Work is reported long after its launch, and belongs to the window if its launch did.
+    pub fn may_have_launched(&self, correlation: u32) -> bool {
+        let (header, calls) = (self.spool.header(), self.first_call.load(Relaxed)..=self.last_call.load(Relaxed));
+        header.end.load(Relaxed) == 0 && (!header.is_bounded() || calls.contains(&correlation))
+    }
+
     /// A process that has the window's range, like a rank, follows its own. Others, like loaders, follow theirs.
     #[inline]
     pub fn is_open(&self) -> bool {
         let header = self.spool.header();
         match self.begun.load(Relaxed) {
             _ if header.end.load(Relaxed) != 0 => false,
-            _ if header.count == 0 => true,
+            _ if !header.is_bounded() => true,
             0 => header.open_windows.load(Relaxed) != 0,
+            _ if header.has_capture_range() => self.is_capturing.load(Relaxed),
             begun => begun > header.skip && self.ended.load(Relaxed) < header.count,
         }
     }

@@ -29,6 +29,21 @@ public:
 template <typename Context>
 void Copy(const Context &context, const DenseTensor &from, Place place, bool blocking, DenseTensor *to);
 
+// For paddle.profiler. It is weak, so that a build without it loses only the names.
+enum class TracerEventType { Operator };
+enum class EventRole { kOrdinary };
+class RecordEvent {
+public:
+    __attribute__((weak)) static bool IsEnabled();
+    __attribute__((weak)) RecordEvent(const std::string &name, TracerEventType type, uint32_t level, EventRole role);
+    __attribute__((weak)) void End();
+    ~RecordEvent() { End(); }
+
+private:
+    // More room than any release takes.
+    void *fields[16];
+};
+
 // Weak, as a build may have no oneDNN.
 class OneDNNContextThreadLocals {
 public:

@@ -3,6 +3,7 @@
 
 #include <exception>
 #include <forward_list>
+#include <memory>
 
 #include "known.h"
 
@@ -98,6 +99,11 @@ public:
     template <typename TensorFor>
     void launch(const oarlock_op *which, const Values &values, const std::vector<oarlock_result> &results,
                 TensorFor tensor_for) const {
+        std::unique_ptr<phi::RecordEvent> event;
+        if (phi::RecordEvent::IsEnabled && phi::RecordEvent::IsEnabled()) {
+            std::string name = "oarlock::" + op.name + (which == op.forward ? "" : " backward");
+            event = std::make_unique<phi::RecordEvent>(name, phi::TracerEventType::Operator, 1, phi::EventRole::kOrdinary);
+        }
         std::vector<DLTensor> outputs(results.size());
         for (size_t i = 0; i < results.size(); i++) {
             const oarlock_result &result = results[i];
