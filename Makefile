@@ -11,7 +11,7 @@ export VIRTUAL_ENV := $(CURDIR)/.venv
 # The build finds LLVM through the environment's llvm-config.
 export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 
-.PHONY: develop demo lint test wheel test-integration bench gpu-install test-gpu bench-gpu fuzz
+.PHONY: develop demo lint test wheel test-integration bench gpu-install test-gpu profile-gpu bench-gpu fuzz
 .NOTPARALLEL:
 
 .venv/bin/uv:
@@ -85,6 +85,14 @@ endif
 test-gpu: gpu-install
 	$(GPU_PYTHON) -m pytest --quiet --numprocesses auto --maxprocesses 16 --dist worksteal tests/hardware
 	$(GPU_PYTHON) -m oarlock selftest
+
+# It needs the card to itself. The trace that it leaves is for tests/profiling, where the page's tests find it.
+profile-gpu: gpu-install
+	$(GPU_PYTHON) -m pytest --quiet -s tests/hardware/profiles.py
+	$(GPU_PYTHON) bench/gpu_profile.py
+	mkdir -p build
+	$(GPU_PYTHON) -m oarlock profile --capture-range -o build/gpu-unet.json -- python3 examples/profile/unet.py --steps 2
+	gzip --force --keep --no-name build/gpu-unet.json
 
 bench-gpu: gpu-install
 	$(GPU_PYTHON) bench/gpu_run.py --json build/gpu.json

@@ -165,10 +165,14 @@ def test_host_descriptors_in_each_float_type(dtype):
     assert torch.equal(subjects.descriptor_matmul(a[3:], b), a[3:] @ b.T)
 
 
-def test_a_c_program_runs_a_tma_matmul_and_lends_memory(bundle, tmp_path):
+def c_program(folder):
     from triton.backends.nvidia import driver
 
     flags = subprocess.check_output([sys.executable, "-m", "oarlock", "config", "--cflags", "--libs"], text=True)
     cuda = [f"-I{driver.include_dirs[0]}", *(f"-L{it}" for it in driver.libcuda_dirs()), "-l:libcuda.so.1"]
-    subprocess.run(["cc", "-O2", HERE / "matmul.c", "-o", tmp_path / "matmul", *flags.split(), *cuda], check=True)
-    assert subprocess.check_output([tmp_path / "matmul", bundle("matmul"), bundle("norm")], text=True) == "right\n"
+    subprocess.run(["cc", "-O2", HERE / "matmul.c", "-o", folder / "matmul", *flags.split(), *cuda], check=True)
+    return folder / "matmul"
+
+
+def test_a_c_program_runs_a_tma_matmul_and_lends_memory(bundle, tmp_path):
+    assert subprocess.check_output([c_program(tmp_path), bundle("matmul"), bundle("norm")], text=True) == "right\n"
