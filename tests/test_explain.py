@@ -10,7 +10,7 @@ import sys
 import numpy as np
 import triton
 import triton.language as tl
-
+from triton.language.extra import libdevice
 @triton.jit(do_not_specialize=["stride"])
 def copy(x, out, stride, BLOCK: tl.constexpr):
     i = tl.arange(0, BLOCK)
@@ -19,7 +19,7 @@ def copy(x, out, stride, BLOCK: tl.constexpr):
 @triton.jit
 def count(x, picks, bins):
     picked = tl.load(x + tl.load(picks + tl.arange(0, 64)))
-    tl.atomic_add(bins + tl.arange(0, 64), picked)
+    tl.atomic_xchg(bins + tl.arange(0, 64), picked)
 
 @triton.jit
 def running_sum(x, out):
@@ -35,7 +35,7 @@ def every_function(x, out):
 
 @triton.jit
 def rare_function(x, out):
-    v = tl.erf(tl.load(x + tl.arange(0, 64)).to(tl.float64))
+    v = libdevice.lgamma(tl.load(x + tl.arange(0, 64)).to(tl.float64))
     tl.store(out + tl.arange(0, 64), v)
 
 x, out = np.zeros(1 << 19, np.int32), np.zeros(1 << 19, np.int32)

@@ -89,6 +89,26 @@ def main() -> None:
     doc = "`erfc(a) = exp(-a²) t P(t)` with `t = 1 / (a + 2)`"
     fit("ERFC_F64", doc, 64, 11, (1 / 12.5, 0.5), scaled_erfc, lambda t: 1 / scaled_erfc(t))
 
+    fit("EXPM1_F64", "`expm1(r) = r + r² P(r)`", 64, 11, half_ln2, lambda r: (mp.expm1(r) - r) / r**2, lambda r: r)
+    odd("SIN_F64", 64, 6, 0.8, "sin")
+    odd("ASIN_F64", 64, 12, 0.5, "asin")
+    odd("ATAN_F64", 64, 13, 0.5, "atan")
+    doc = "`cos(t) = 1 + z P(z)` with `z = t²`"
+    fit("COS_F64", doc, 64, 7, (0, 0.64), lambda z: (mp.cos(mp.sqrt(z)) - 1) / z, lambda z: z)
+    fit("ERF_F64", "`erf(a) = a + a P(a²)`", 64, 12, (0, 1), lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1, lambda z: 1)
+
+    def gaussian(u: Any) -> Any:
+        return mp.exp(-((3 * (1 + u) / (1 - u)) ** 2))
+
+    doc = "`erfc(a) = exp(-a²) P(u)` with `u = (a - 3) / (a + 3)`"
+    fit("ERF_TAIL_F64", doc, 64, 14, (-0.5, 1 / 3), lambda u: mp.erfc(3 * (1 + u) / (1 - u)) / gaussian(u), gaussian)
+
+    def atanh_tail(z: Any) -> Any:
+        return (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1 - z / 3) / z**2
+
+    doc = "`atanh(s) = s + s³/3 + s z² P(z)` with `z = s²`"
+    fit("ATANH_TAIL_F64", doc, 64, 8, (0, 0.04), atanh_tail, lambda z: z**2)
+
 
 if __name__ == "__main__":
     main()

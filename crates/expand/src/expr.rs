@@ -176,6 +176,28 @@ impl<'a> Expr<'a> {
         self.apply(Pointwise::MulAdd, &[factor.like(self), term.like(self)], self.elem())
     }
 
+    /// `self * factor + term`, rounded once.
+    pub fn fma(self, factor: impl Operand<'a>, term: impl Operand<'a>) -> Expr<'a> {
+        self.apply(Pointwise::Fma, &[factor.like(self), term.like(self)], self.elem())
+    }
+
+    /// The rounded product, and what the rounding lost. As an `fma`, it cannot fuse with a later addition.
+    pub fn exact_product(self, factor: impl Operand<'a>) -> [Expr<'a>; 2] {
+        let product = self.fma(factor, 0.0);
+        [product, self.fma(factor, -product)]
+    }
+
+    /// The same for a sum with a term of no larger exponent.
+    pub fn exact_sum(self, smaller: Expr<'a>) -> [Expr<'a>; 2] {
+        let sum = self + smaller;
+        [sum, (self - sum) + smaller]
+    }
+
+    /// Whichever of two constants is meant for this type.
+    pub fn by_width<T>(self, single: T, double: T) -> T {
+        if self.elem() == Elem::F32 { single } else { double }
+    }
+
     /// By Horner's rule, lowest coefficient first.
     pub fn polynomial(self, coefficients: &[f64]) -> Expr<'a> {
         let terms = coefficients.iter().rev().map(|coefficient| coefficient.like(self));

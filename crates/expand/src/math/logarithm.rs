@@ -5,7 +5,8 @@ use std::f64::consts::{LN_2, LOG2_E, LOG10_2, LOG10_E};
 use oarlock_ir::Elem::F32;
 use oarlock_ir::Native;
 
-use super::coefficients::{ATANH_F64, LOG};
+use super::coefficients::{ATANH_F64, ATANH_TAIL_F64, LOG};
+use super::exponential::LN_2_PARTS_F64;
 use crate::expr::{Expr, Operand};
 use crate::format::{Format, power_of_two};
 
@@ -46,6 +47,28 @@ pub fn log(x: Expr) -> Expr {
     e.mul_add(LN_2, f.mul_add(excess(f), f))
 }
 
+/// The logarithm of an `f64` as a sum of two, to about 63 bits. The second is NaN unless the first is finite.
+pub fn long_log(x: Expr<'_>) -> [Expr<'_>; 2] {
+    const TWO_THIRDS: [f64; 2] = [2.0 / 3.0, 3.700743415417188e-17];
+    let (e, f) = split(x);
+    // As in `excess`, with the low parts of `s` and of its cube.
+    let [divisor, divisor_low] = 2.0.like(f).exact_sum(f);
+    let inverse = 1.0.like(f) / divisor;
+    let [s, _] = f.exact_product(inverse);
+    let s_low = (-s).fma(divisor_low, (-s).fma(divisor, f)) * inverse;
+    let [z, z_low] = s.exact_product(s);
+    let [cube, cube_low] = z.exact_product(s);
+    let [second, second_low] = cube.exact_product(TWO_THIRDS[0]);
+    let second_low = z_low.fma(s, cube_low).fma(TWO_THIRDS[0], cube.fma(TWO_THIRDS[1], second_low));
+    let half_rest = (cube * z).fma(z.polynomial(ATANH_TAIL_F64), s_low.fma(z.fma(z, z), s_low));
+
+    let [series, series_low] = (s + s).exact_sum(second);
+    let [high, high_low] = e.fma(LN_2_PARTS_F64[0], 0.0).exact_sum(series);
+    let low = half_rest.fma(2.0, e.fma(LN_2_PARTS_F64[1], second_low + series_low + high_low));
+    let [sum, low] = high.exact_sum(low);
+    [sum.unless(low.is_nan(), high), low]
+}
+
 /// To another base, whose logarithms of 2 and of Euler's number are given.
 fn rebased(x: Expr, of_two: f64, of_e: f64) -> Expr {
     let (e, f) = split(x);
@@ -76,7 +99,7 @@ pub fn log1p(x: Expr) -> Expr {
 
 /// `log1p(near)`, or `log(2a)` where `a` is so large that `near` might overflow.
 fn inverse_hyperbolic<'a>(a: Expr<'a>, near: Expr<'a>) -> Expr<'a> {
-    let large = a.gt(power_of_two(24));
+    let large = a.gt(power_of_two(a.by_width(24, 53)));
     log1p(near.unless(large, a)) + 0.0.like(a).unless(large, LN_2)
 }
 

@@ -1,10 +1,10 @@
-//! Powers, roots and remainders. Most compute in `f64`, where an `f32` can neither overflow nor lose bits.
+//! Powers, roots and remainders. Most compute an `f32` in `f64`, where it can neither overflow nor lose bits.
 
 use oarlock_ir::Elem::{F32, F64, I64};
 use oarlock_ir::{Binary, Cast, Native, Unary};
 
-use super::exponential::exp;
-use super::logarithm::log;
+use super::exponential::{exp, long_exp};
+use super::logarithm::{log, long_log};
 use crate::arithmetic::round;
 use crate::expr::{Expr, Operand};
 use crate::format::{Format, power_of_two};
@@ -20,7 +20,7 @@ pub fn rsqrt(x: Expr) -> Expr {
 }
 
 pub fn pow<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
-    match y.constant_bits().map(|bits| f32::from_bits(bits as u32)) {
+    match y.constant_bits().map(|bits| y.by_width(f32::from_bits(bits as u32).into(), f64::from_bits(bits))) {
         Some(small @ (2.0 | 3.0)) => repeated_product(x, small as u64),
         _ => general(x, y.to(F64)),
     }
@@ -46,9 +46,16 @@ fn is_integer(x: Expr) -> Expr {
     whole(Unary::RoundEven, x).eq(x)
 }
 
-/// An `f32` to the power of an `f64`.
+/// `y` is an `f64`.
 fn general<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
-    let magnitude = exp(log(x.abs().to(F64)) * y).to(F32);
+    let magnitude = if x.elem() == F32 {
+        exp(log(x.abs().to(F64)) * y).to(F32)
+    } else {
+        let [log, log_low] = long_log(x.abs());
+        let [high, low] = log.exact_product(y);
+        // Beyond the range of `exp` the low part may be large, or NaN.
+        long_exp([high, 0.0.like(x).unless(high.abs().lt(750.0), log_low.fma(y, low))])
+    };
     let magnitude = magnitude.unless(y.eq(0.0) | x.eq(1.0) | (x.eq(-1.0) & is_integer(y)), 1.0);
     let is_odd = is_integer(y) & !is_integer(y * 0.5);
     let is_complex = x.lt(0.0) & x.gt(f64::NEG_INFINITY) & !is_integer(y);

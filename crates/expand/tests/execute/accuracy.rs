@@ -55,6 +55,26 @@ const DOUBLE: &[Case] = &[
     (Log10, 2.0, [0.0, 4.0]),
     (Log1p, 2.0, [-1.0, 3.0]),
     (Rsqrt, 0.0, [0.0, 4.0]),
+    (Expm1, 2.0, [-3.0, 3.0]),
+    (Expm1, 2.0, [-50.0, 712.0]),
+    (Sin, 2.0, [-140_000.0, 140_000.0]),
+    (Cos, 2.0, [-140_000.0, 140_000.0]),
+    (Tan, 4.0, [-140_000.0, 140_000.0]),
+    (Asin, 2.0, [-1.0, 1.0]),
+    (Acos, 2.0, [-1.0, 1.0]),
+    (Atan, 2.0, [-4.0, 4.0]),
+    (Atan2, 2.0, [-4.0, 4.0]),
+    (Sinh, 3.0, [-4.0, 4.0]),
+    (Sinh, 3.0, [-712.0, 712.0]),
+    (Cosh, 2.0, [-712.0, 712.0]),
+    (Tanh, 3.0, [-4.0, 4.0]),
+    (Asinh, 3.0, [-4.0, 4.0]),
+    (Acosh, 3.0, [1.0, 4.0]),
+    (Atanh, 3.0, [-1.0, 1.0]),
+    (Erf, 2.0, [-7.0, 7.0]),
+    (Pow, 3.0, [-30.0, 30.0]),
+    (Pow, 3.0, [0.0, 150.0]),
+    (Powi, 3.0, [-300.0, 300.0]),
 ];
 
 fn types(function: MathFn, float: Elem) -> (Vec<Elem>, Elem) {
@@ -99,9 +119,9 @@ fn special_columns(inputs: &[Elem]) -> Vec<Vec<u64>> {
     }
 }
 
-/// The `f32`s beside multiples of π/2, where the trigonometric functions cancel most.
-fn near_quarter_turns() -> Vec<u64> {
-    (1..90_000).map(|n| nearest(F32, f64::from(n) * std::f64::consts::FRAC_PI_2)).collect()
+/// The floats beside multiples of π/2, where the trigonometric functions cancel most.
+fn near_quarter_turns(elem: Elem) -> Vec<u64> {
+    (1..90_000).map(|n| nearest(elem, f64::from(n) * std::f64::consts::FRAC_PI_2)).collect()
 }
 
 /// The largest error on each level, and the operands that gave it.
@@ -115,7 +135,7 @@ fn measure(elem: Elem, &(function, _, range): &Case) -> Vec<(Level, f64, Vec<f64
             |(index, &elem)| random(2 * batch + index).take(BATCH).map(|word| sample(elem, range, word)).collect();
         (0..).zip(&inputs).map(column).collect()
     };
-    let hard = matches!(function, Sin | Cos | Tan).then(|| vec![near_quarter_turns()]);
+    let hard = matches!(function, Sin | Cos | Tan).then(|| vec![near_quarter_turns(elem)]);
     let mut worst = vec![];
     for columns in (0..samples.div_ceil(BATCH) as u64).map(batch).chain([special_columns(&inputs)]).chain(hard) {
         let results = map.run(&columns.iter().map(Vec::as_slice).collect::<Vec<_>>());
@@ -196,7 +216,7 @@ fn exact_cases_are_exact() {
 #[test]
 fn other_functions_reach_the_library_lane_by_lane() {
     for (function, elem, lanes) in
-        [(Fmod, F32, 16), (Remainder, F32, 16), (Ilogb, F32, 4), (Ldexp, F64, 2), (Tanh, F64, 1), (Cbrt, F16, 8)]
+        [(Fmod, F32, 16), (Remainder, F32, 16), (Ilogb, F32, 4), (Ldexp, F64, 2), (Erfc, F64, 1), (Cbrt, F16, 8)]
     {
         let (inputs, output) = types(function, elem);
         let columns = special_columns(&inputs);
