@@ -50,6 +50,9 @@ impl Writer {
                 self.shuffle(&rest, &run, (0..ty.lanes()).map(pick))
             });
         }
+        if native && self.machine == Level::Avx2 && mask.known.is_none() {
+            return self.avx2_masked_load(pointer, mask, other);
+        }
         if native {
             if let Some(mask) = self.register_mask(mask, ty.elem) {
                 let other = self.widen(other, mask.ty.lanes());
@@ -72,6 +75,28 @@ impl Writer {
             vec![w.load(&slot, ty)]
         });
         loaded.remove(0)
+    }
+
+    /// If LLVM finds only late that a register's mask is all off, it may load every lane instead. So each register has a
+    /// load of its own, whose mask is hidden from it.
+    fn avx2_masked_load(&mut self, pointer: &Val, mask: &Val, other: &Val) -> Val {
+        let (elem, lanes) = (other.ty.elem, other.ty.lanes());
+        if lanes * elem.bytes() > self.machine.vector_bytes() {
+            let [low, high] = [0, lanes / 2].map(|start| {
+                let address = self.lane_address(pointer, start, elem);
+                let [mask, other] = [mask, other].map(|whole| self.slice(whole, start, lanes / 2));
+                self.avx2_masked_load(&address, &mask, &other)
+            });
+            return self.shuffle(&low, &high, 0..lanes);
+        }
+        let padded = lanes.max(16 / elem.bytes());
+        let (mask, other) = (self.shuffle(mask, &Val::constant(mask.ty, 0), 0..padded), self.widen(other, padded));
+        let words = self.convert("sext", &mask, Type::vector(elem.as_int(), padded));
+        let call = format_args!("call {} asm \"\", \"=x,0\"({words}) nounwind willreturn memory(none)", Ty(words.ty));
+        let hidden = self.define(words.ty, call);
+        let mask = self.compare_int("icmp slt", &hidden, 0);
+        let loaded = self.intrinsic(other.ty, "masked.load", [aligned(pointer), mask.to_string(), other.to_string()]);
+        self.slice(&loaded, 0, lanes)
     }
 
     pub fn masked_store(&mut self, pointer: &Val, value: &Val, mask: &Val) {
