@@ -1,7 +1,7 @@
 //! How a compiled kernel is called, and how it calls back.
 
 /// Raised whenever generated code of one version could not run under a runtime of another.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The one symbol that a kernel's object exports.
 pub const ENTRY_SYMBOL: &str = "oarlock_run";
@@ -70,8 +70,15 @@ pub struct Context {
     pub cache_bytes: u64,
     /// [`Context::ZERO_BYTES`] of zeros, which a load that is masked off may read instead.
     pub zeros: *const u8,
+    /// [`Context::LOCKS`] spin locks, under which a kernel may update memory in place of atomics. Each is a `u32` that is
+    /// 0 when free, and they lie [`Context::LOCK_BYTES`] apart. Null if the hardware's atomics must be used.
+    pub locks: *const u8,
 }
 
 impl Context {
     pub const ZERO_BYTES: usize = 256 << 10;
+    pub const LOCKS: usize = 2048;
+    pub const LOCK_BYTES: usize = 64;
+    /// Lock `address / LOCKED_BYTES % LOCKS` guards the element that starts at `address`.
+    pub const LOCKED_BYTES: usize = 4096;
 }

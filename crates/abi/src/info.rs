@@ -134,6 +134,17 @@ pub struct Site {
     pub values: Vec<Elem>,
 }
 
+/// How a kernel updates memory atomically.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Atomics {
+    None,
+    /// The first release did not record this, so any of its kernels may have them.
+    #[default]
+    Hardware,
+    /// Some use [`crate::Context::locks`] if they are given.
+    Lockable,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KernelInfo {
     pub name: String,
@@ -147,6 +158,8 @@ pub struct KernelInfo {
     pub has_loops: bool,
     /// Whether a program may wait for another. Such a kernel is claimed one program at a time.
     pub waits: bool,
+    #[serde(default)]
+    pub atomics: Atomics,
     /// Whether the code relies on each written parameter's storage being apart from that of every other
     /// parameter that is read or written. A launch that cannot show this needs the build for aliased arguments.
     pub assumes_disjoint: bool,

@@ -176,6 +176,7 @@ pub enum TileOp {
     /// `(pointers, values, mask)`. Of two lanes with one address, either may win.
     Store,
     /// The operands of [`Atomic`], then a mask; lane by lane in row-major order. Masked-off lanes give 0.
+    /// Updates whose results are unused may be reordered, and combined with each other first.
     Atomic(Atomic, Ordering),
     /// `(tiles…)`, with a scalar combiner `(left…, right…)` that is associative and commutative.
     Reduce {

@@ -18,6 +18,10 @@ pub const SHORTEST_EARLY_REDUCTION: u32 = 128;
 pub const SHORTEST_BATCHED_REDUCTION: u32 = 32;
 /// Both arms of a flattened branch are computed, so together they must be this short.
 pub const MOST_FLATTENED_OPS: usize = 24;
+/// A loop over the taps of a stencil is unrolled if that makes up to this many loads…
+pub const MOST_UNROLLED_LOADS: u64 = 32;
+/// …and this many ops.
+pub const MOST_UNROLLED_OPS: u64 = 1536;
 
 macro_rules! table {
     ($level:ident; $($(#[$doc:meta])* $name:ident: $ty:ty = $value:expr,)*) => {
@@ -107,6 +111,10 @@ table! {
     masked_row: u32 = 8,
     /// …if it costs up to this, since its padding is computed too.
     masked_row_cost: u32 = 200,
+    /// A row whose loads have this many bounds of their own is that of a stencil.
+    stencil_bounds: usize = 2,
+    /// Where addresses fold, a partition of up to this many elements takes a scalar loop.
+    scalar_partition: i64 = 4,
     /// Whether a masked load of 32 bits or more is cheap, even if other masked accesses are not.
     masks_loads_well: bool = level == Level::Avx2,
     /// A body that costs more than this is worth skipping in padding, and its copies go in lockstep.
@@ -116,6 +124,8 @@ table! {
     unroll: u32 = 4,
     /// This many reductions hide each other's latency, so that each can add its steps one after another.
     enough_chains: usize = 4,
+    /// From this many vectors in a step, a maximum repays a branch. NEON has no instruction that keeps one side at a NaN.
+    shortest_extreme_chain: usize = if level == Level::Neon { usize::MAX } else { 4 },
     /// Shorter rows have too few whole cache lines to stream.
     shortest_streamed_row_bytes: u32 = 4 * LINE_BYTES,
     /// A shorter partition streams only if it is whole lines, since its ends would go through the caches.
@@ -137,6 +147,9 @@ table! {
     tile_lead_bytes: u32 = 8 << 10,
     /// …but no more than this many.
     most_tiles_ahead: u32 = 8,
+    /// The same for looked-up tiles in a loop. Each misses every cache and the page tables, with no help from hardware.
+    indirect_lead_bytes: u32 = 8 << 10,
+    most_iterations_ahead: u32 = 32,
     /// How far ahead the rows of one tile are fetched…
     row_lead_bytes: u32 = 4 << 10,
     /// …but no more than this many.
@@ -154,6 +167,12 @@ table! {
 
     // Atomics
 
+    /// Rows of fewer elements gain too little from one lock.
+    shortest_locked_row: u32 = 4,
+    /// How many cache lines of updates a thread combines, for each atomic of the kernel…
+    combined_lines: u32 = 4096,
+    /// …up to this many atomics.
+    most_combining_caches: usize = 16,
     /// Whether there is a compare-and-swap of 16 bytes.
     has_wide_swap: bool = !matches!(level, Level::Baseline | Level::Neon),
     /// Smaller tiles are added lane by lane.

@@ -2,13 +2,15 @@
 
 use std::mem::offset_of;
 
-use oarlock_abi::{Context, KernelInfo, Level, ParamInfo, SiteKind};
+use oarlock_abi::{Atomics, Context, KernelInfo, Level, ParamInfo, SiteKind};
 use oarlock_ir::{
     Binary, Builder, Cast, Compare, Control, Elem, Error, Function, Op, TileOp, Type, Value, remove_dead_code,
 };
 
 use crate::analysis::{Analysis, grid_order};
+use crate::cost::LINE_BYTES;
 use crate::emit::{Emitter, Environment};
+use crate::expr::Buffer;
 use crate::notes::{Decision, Note, Slowdown};
 use crate::schedule::PrefetchPlan;
 use crate::target::{FastPath, Target};
@@ -68,6 +70,11 @@ pub fn lower(kernel: &Function, options: Options) -> Result<Lowered, Error> {
         work: em.work + kernel.body.insts.len() as u64 / 4,
         has_loops: kernel.body.any(&|inst| matches!(inst.op, Op::For | Op::While)),
         waits: analysis.waits,
+        atomics: match kernel.body.any(&|inst| matches!(inst.op, Op::Tile(TileOp::Atomic(..)))) {
+            false => Atomics::None,
+            true if em.takes_locks => Atomics::Lockable,
+            true => Atomics::Hardware,
+        },
     };
     let notes = em.slowdowns.iter().map(|&(loc, slowdown)| slowdown.describe(kernel.location(loc))).collect();
     Ok(Lowered { function, info, notes, decisions: em.decisions })
@@ -92,7 +99,8 @@ fn emit(kernel: &Function, analysis: &Analysis, options: Options, prefetch_plan:
     let streaming = b.not(cached);
     let cache_bytes = load_field(&mut b, context, offset_of!(Context, cache_bytes), Elem::I64);
     let zeros = load_field(&mut b, context, offset_of!(Context, zeros), Elem::Ptr);
-    let env = Environment { context, arena, streaming, cache_bytes, zeros };
+    let locks = load_field(&mut b, context, offset_of!(Context, locks), Elem::Ptr);
+    let env = Environment { context, arena, streaming, cache_bytes, zeros, locks };
     let target = Target::new(options.level, options.disabled);
     let mut em = Emitter::new(b, target, env, analysis.written, prefetch_plan, options.report_guards);
 
@@ -108,20 +116,27 @@ fn emit(kernel: &Function, analysis: &Analysis, options: Options, prefetch_plan:
         order.map(|axis| next.ids[axis]).into()
     });
     let programs = em.b.close(vec![]);
-    clear_launch_states(&mut em, fresh);
+    clear_states(&mut em, fresh);
     em.b.append(programs);
+    std::mem::take(&mut em.combining_caches).iter().for_each(|cache| cache.drain(&mut em));
     em
 }
 
-fn clear_launch_states(em: &mut Emitter, fresh: Value) {
+fn clear_states(em: &mut Emitter, fresh: Value) {
+    let clear = |em: &mut Emitter, &(buffer, words): &(Buffer, u32)| {
+        let step = words.min(LINE_BYTES / 8);
+        let (first, zeros) = (em.address(buffer), em.b.int(Type::vector(Elem::I64, step), 0));
+        let bounds = em.up_to(words, step);
+        em.repeat(bounds, &[], |em, word, _| {
+            let address = em.b.add_ptr(first, word, 8);
+            em.b.store(address, zeros);
+            vec![]
+        });
+    };
     let goes_on = em.b.compare_int(Compare::Eq, fresh, 0);
     let is_fresh = em.b.not(goes_on);
-    em.when(is_fresh, |em| {
-        for (buffer, words) in std::mem::take(&mut em.launch_states) {
-            let (address, zeros) = (em.address(buffer), em.b.int(Type::vector(Elem::I64, words), 0));
-            em.b.store(address, zeros);
-        }
-    });
+    em.when(is_fresh, |em| std::mem::take(&mut em.launch_states).iter().for_each(|state| clear(em, state)));
+    std::mem::take(&mut em.call_states).iter().for_each(|state| clear(em, state));
 }
 
 fn param_infos(kernel: &Function, analysis: &Analysis) -> Vec<ParamInfo> {

@@ -46,6 +46,14 @@ fast_paths! {
     MaskSplitting,
     /// A remainder is affine until it starts over.
     AffineDivision,
+    /// So are an absolute value and a clamp, until they fold.
+    AffineFolds,
+    /// A remainder that is split further is divided once for each period.
+    Periods,
+    /// The few elements beyond a fold go one at a time, and need no gather.
+    ScalarBorders,
+    /// The borders of a stencil do not split its short rows.
+    MaskedStencil,
     /// A short row that needs no splitting takes a loop of fixed length.
     WholeRow,
     /// A short row is taken whole under its masks.
@@ -63,6 +71,8 @@ fast_paths! {
     RedirectedLoads,
     /// Stores may bypass the caches.
     Streaming,
+    /// A maximum or minimum tests one vector of a step for NaNs, and takes a single instruction for each.
+    ChainedExtremes,
     /// A loop that accumulates each row's reduction does many iterations at once.
     BatchedReduction,
     /// Several rows of a batch are read together.
@@ -72,6 +82,12 @@ fast_paths! {
     RowPrefetch,
     /// A looked-up tile of a later iteration or program is fetched.
     IndirectPrefetch,
+    /// That later iteration may be one of the next program.
+    PrefetchAcrossPrograms,
+    /// Atomic updates of contiguous rows, whose results are unused, are vector arithmetic under a lock.
+    LockedUpdates,
+    /// Scattered ones are combined in a cache of the thread's own.
+    CombinedUpdates,
     /// Neighbouring atomic float additions share a compare-and-swap.
     WideAtomics,
     /// Narrow operands are multiplied in pairs or fours.

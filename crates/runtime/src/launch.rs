@@ -70,6 +70,7 @@ impl Kernel {
             kernel: self,
             is_shared: team != Team::Caller,
             cache_bytes: host::cache_share(threads),
+            permit: threads::arbiter().admit(&self.info, launch),
             state: State { info: &self.info, launch, checking: checking.as_ref(), failure: OnceLock::new() },
             queue: match team {
                 _ if one_by_one => Queue::new(programs, u64::MAX),

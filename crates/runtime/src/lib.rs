@@ -2,6 +2,7 @@
 //!
 //! Programs start at [`Bundle::open`]. What these pages do not show is for Oarlock's other crates, and may change.
 
+mod atomics;
 mod bundle;
 mod check;
 mod cost;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use oarlock_abi::{Context, Polling};
 use oarlock_trace::{Details, Kind};
 
+use crate::atomics::Permit;
 use crate::float_mode::DefaultFloatMode;
 use crate::interrupt::Interrupts;
 use crate::launch::State;
@@ -51,6 +52,7 @@ pub struct Run<'a> {
     pub kernel: &'a Kernel,
     pub is_shared: bool,
     pub cache_bytes: u64,
+    pub permit: Option<Permit<'a>>,
     pub state: State<'a>,
     pub queue: Queue,
 }
@@ -81,6 +83,7 @@ impl Run<'_> {
             host: (&raw const worker).cast(),
             cache_bytes: self.cache_bytes,
             zeros: ZEROS.as_ptr().cast(),
+            locks: self.permit.as_ref().map_or(std::ptr::null(), Permit::locks),
         };
         let _mode = DefaultFloatMode::enter();
         let mut fresh = true;

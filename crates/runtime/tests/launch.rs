@@ -42,6 +42,7 @@ fn info() -> KernelInfo {
         work: 100,
         has_loops: false,
         waits: false,
+        atomics: Default::default(),
         assumes_disjoint: false,
         checks: None,
         counts: Default::default(),

@@ -7,6 +7,7 @@
 //! | `OARLOCK_TEST_TARGETS=all` | Runs each kernel on every target, where the default takes them in turn. |
 //! | `OARLOCK_TEST_SHRINK` | How many seconds a failing kernel may be shrunk for; 10 by default. |
 //! | `OARLOCK_TEST_CASE` | Runs only this file, which holds a case as a failure prints it. |
+//! | `OARLOCK_TEST_IDIOMS` | Builds only one whole pattern in each kernel, which reaches the fast paths much sooner. |
 //! | `OARLOCK_TEST_SAVE` | Writes each seed's case into this folder, and runs none. |
 //!
 //! A file put in `cases/` runs on every target from then on.

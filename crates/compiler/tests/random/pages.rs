@@ -48,7 +48,9 @@ impl<'a> Pages<'a> {
         let start = cells.keys().next().map_or(0, |first| first * width);
         let end = cells.keys().next_back().map_or(0, |last| (last + 1) * width);
         let size = (end - start + page - 1) / page * page + 2 * GUARD_BYTES;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // Atomics take other paths in memory that processes may share.
+        let sharing = if guard == Guard::Before { libc::MAP_SHARED } else { libc::MAP_PRIVATE };
+        let flags = sharing | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         // SAFETY: a new anonymous mapping overlaps nothing.
         let base = unsafe { libc::mmap(std::ptr::null_mut(), size as usize, libc::PROT_NONE, flags, -1, 0) };
         assert_ne!(base, libc::MAP_FAILED, "cannot reserve {size} bytes of addresses");

@@ -49,6 +49,7 @@ pub fn compile(function: &Function, params: usize) -> Vec<Compiled> {
             work: 1 << 20,
             has_loops: true,
             waits: false,
+            atomics: Default::default(),
             assumes_disjoint: false,
             checks: None,
             counts: Default::default(),

@@ -4,10 +4,12 @@ mod accumulators;
 mod order;
 mod origins;
 mod polling;
+mod updates;
 mod uses;
 
 pub use self::accumulators::{Accumulator, accumulators};
 pub use self::order::grid_order;
 pub use self::origins::{Origins, Provenance, flows_of, memory_use};
 pub use self::polling::polling;
+pub use self::updates::{UpdateGroup, update_groups};
 pub use self::uses::{Analysis, Use, is_arithmetic, is_short_axis};

@@ -6,6 +6,7 @@ mod flatten_branches;
 mod gather_reductions;
 mod reduce_early;
 mod skip_nans;
+mod unroll_taps;
 mod widen_sums;
 
 use oarlock_ir::{Binary, Error, Function, Inst, Op, Pointwise, TileOp, remove_dead_code};
@@ -13,8 +14,9 @@ use oarlock_ir::{Binary, Error, Function, Inst, Op, Pointwise, TileOp, remove_de
 pub type Pass = fn(&Function) -> Function;
 
 /// In order. Branches are flattened last, since a select would hide that a tile only moves.
-pub const PASSES: [(&str, Pass); 7] = [
+pub const PASSES: [(&str, Pass); 8] = [
     ("count_loops", count_loops::run),
+    ("unroll_taps", unroll_taps::run),
     ("reduce_early", reduce_early::run),
     ("gather_reductions", gather_reductions::run),
     ("widen_sums", widen_sums::run),

@@ -1,6 +1,8 @@
 //! The state that all loop generators share.
 
 mod batch;
+mod combining;
+mod locks;
 mod partition;
 mod scratch;
 
@@ -8,6 +10,7 @@ use oarlock_abi::{Helper, Site, SiteKind};
 use oarlock_ir::{Binary, Builder, Cast, Compare, Elem, Loc, LoopOp, Native, Type, Value};
 
 pub use self::batch::{Batch, Progress};
+pub use self::combining::CombiningCache;
 pub use self::partition::{Affine, Form, Partition, Point};
 use self::scratch::Scratch;
 use crate::analysis::Origins;
@@ -25,6 +28,7 @@ pub struct Environment {
     pub streaming: Value,
     pub cache_bytes: Value,
     pub zeros: Value,
+    pub locks: Value,
 }
 
 pub struct Emitter {
@@ -38,8 +42,13 @@ pub struct Emitter {
     pub prefetch_plan: PrefetchPlan,
     /// How many operands of dots cache their panels so far.
     pub panel_caches: usize,
-    /// The buffers that must be zeroed at the start of a launch, with their sizes in words.
+    /// The buffers that must be zeroed at the start of a launch, with their sizes in words…
     pub launch_states: Vec<(Buffer, u32)>,
+    /// …and at each call of the entry point.
+    pub call_states: Vec<(Buffer, u32)>,
+    /// To be drained before the entry point returns.
+    pub combining_caches: Vec<CombiningCache>,
+    pub takes_locks: bool,
     pub sites: Vec<Site>,
     report_guards: bool,
     pub slowdowns: Vec<(Loc, Slowdown)>,
@@ -73,6 +82,9 @@ impl Emitter {
             prefetch_plan,
             panel_caches: 0,
             launch_states: vec![],
+            call_states: vec![],
+            combining_caches: vec![],
+            takes_locks: false,
             sites: vec![],
             report_guards,
             slowdowns: vec![],
@@ -145,6 +157,14 @@ impl Emitter {
         buffer
     }
 
+    /// Words that last from program to program, and are 0 at the start of each range of programs.
+    pub fn call_state(&mut self, words: u32) -> Buffer {
+        let buffer = self.allocate(8 * u64::from(words));
+        self.scratch.outlive_program(buffer);
+        self.call_states.push((buffer, words));
+        buffer
+    }
+
     /// A new dense array with an element for each position of `order`, whose first set varies fastest.
     pub fn array(&mut self, elem: Elem, order: &[Bits]) -> Access {
         let layout = BitMap::packing(order);
@@ -194,7 +214,7 @@ impl Emitter {
         self.count(self.sites.len() as u32 - 1)
     }
 
-    /// Marks the path that is taken when an access iterations out not to be contiguous.
+    /// Marks the path that is taken when an access turns out not to be contiguous.
     pub fn guard_failed(&mut self, loc: Loc) {
         self.note(loc, Slowdown::StrideGuard);
         if self.report_guards {

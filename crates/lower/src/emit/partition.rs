@@ -3,7 +3,7 @@
 //! Whatever could break a form (an integer that wraps, a bound that is crossed, a remainder that starts over)
 //! ends the partition instead. So the forms are exact, and an awkward row only has more and shorter partitions.
 
-use oarlock_ir::{Binary, Cast, Compare, Elem, LoopOp, Pointwise, Value};
+use oarlock_ir::{Binary, Cast, Compare, Elem, LoopOp, Pointwise, Unary, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Emitter;
@@ -51,9 +51,19 @@ pub struct Affine {
     pub start: Value,
     pub step: Value,
     pub minor: Vec<i64>,
+    /// Whether the step, even if it is known only at run time, is -1, 0 or 1.
+    is_unit: bool,
 }
 
 impl Affine {
+    /// Its value `offset` positions on.
+    pub fn at(&self, em: &mut Emitter, offset: Value) -> Value {
+        let offset = em.b.resize(Cast::ZExt, offset, em.b.ty(self.step).elem);
+        let advance = em.b.binary(Binary::Mul, offset, self.step);
+        let is_pointer = em.b.ty(self.start).elem == Elem::Ptr;
+        if is_pointer { em.b.add_ptr(self.start, advance, 1) } else { em.b.binary(Binary::Add, self.start, advance) }
+    }
+
     fn has_minor(&self) -> bool {
         self.minor.iter().any(|&offset| offset != 0)
     }
@@ -145,6 +155,22 @@ impl<'a> Partition<'a> {
         Partition { axes, point, last, exact, splits, forms: FxHashMap::default(), unwrapped: vec![] }
     }
 
+    /// What is left of this partition from `offset` on, with the forms that are known so far.
+    pub fn rest(&self, em: &mut Emitter, offset: Value) -> Partition<'a> {
+        let start = self.point.get(self.axes.row).unwrap_or_else(|| em.count(0));
+        let point = self.point.with(self.axes.row, em.b.binary(Binary::Add, start, offset));
+        let last = em.b.binary(Binary::Sub, self.last, offset);
+        let mut moved = |affine: &Affine| Affine { start: affine.at(em, offset), ..affine.clone() };
+        let mut known = Vec::from_iter(&self.forms);
+        known.sort_by_key(|(expr, _)| **expr);
+        let form = |(&expr, form): (&Expr, &Form)| {
+            (expr, if let Form::Affine(affine) = form { Form::Affine(moved(affine)) } else { form.clone() })
+        };
+        let forms = known.into_iter().map(form).collect();
+        let unwrapped = self.unwrapped.iter().map(|(affine, signed)| (moved(affine), *signed)).collect();
+        Partition { point, last, forms, unwrapped, ..*self }
+    }
+
     /// Whether this is the partition that a row normally takes, and not the last resort.
     pub fn is_usual(&self) -> bool {
         self.splits.is_some()
@@ -216,14 +242,15 @@ impl<'a> Partition<'a> {
             return Form::Uniform(start);
         }
         let step = em.b.int(elem, map.apply(self.axes.row & self.axes.row.wrapping_neg()).into());
-        Form::Affine(Affine { start, step, minor: self.axes.minor_offsets(map) })
+        let is_unit = em.b.bits_of(step).is_some_and(|step| step <= 1);
+        Form::Affine(Affine { start, step, minor: self.axes.minor_offsets(map), is_unit })
     }
 
     pub fn affine(&self, em: &mut Emitter, form: &Form) -> Option<Affine> {
         match *form {
             Form::Uniform(start) if !em.b.ty(start).elem.is_float() => {
                 let step = em.b.int(em.b.ty(start).elem.as_int(), 0);
-                Some(Affine { start, step, minor: vec![0; self.axes.minor_lanes() as usize] })
+                Some(Affine { start, step, minor: vec![0; self.axes.minor_lanes() as usize], is_unit: true })
             }
             Form::Affine(ref affine) => Some(affine.clone()),
             _ => None,
@@ -260,10 +287,19 @@ impl<'a> Partition<'a> {
             (Pointwise::Cast(cast @ (Cast::Trunc | Cast::Bitcast)), _, [affine]) => Affine {
                 start: em.b.cast(cast, affine.start, elem),
                 step: em.b.cast(cast, affine.step, elem.as_int()),
-                minor: affine.minor.clone(),
+                ..affine.clone()
             },
             (Pointwise::Compare(op @ (Compare::SLt | Compare::ULt)), _, [a, b]) if self.splits?.contains(&expr) => {
                 return self.less(em, a, b, op == Compare::SLt).map(Form::Uniform);
+            }
+            (Pointwise::Unary(Unary::Abs), _, [a])
+                if self.splits?.contains(&expr) && em.target.allows(FastPath::AffineFolds) =>
+            {
+                let zero = Form::Uniform(em.b.int(elem, 0));
+                let zero = self.affine(em, &zero)?;
+                let (is_negative, start) = (self.less(em, a, &zero, true)?, em.b.binary(Sub, zero.start, a.start));
+                let negated = sum(em, start, &zero, a, -1);
+                selected(em, is_negative, &negated, a)?
             }
             (Pointwise::Select, [Form::Uniform(condition), ..], [_, a, b]) => selected(em, *condition, a, b)?,
             (Pointwise::Binary(op @ (SMin | SMax | UMin | UMax)), _, [a, b]) if self.splits?.contains(&expr) => {
@@ -311,11 +347,15 @@ impl<'a> Partition<'a> {
         match em.b.int_of(affine.step) {
             Some(0) => {}
             Some(step) => self.limit(em, if step > 0 { room_above } else { room_below }, step),
+            None if affine.is_unit => {
+                let falls = em.b.compare_int(Compare::SLt, affine.step, 0);
+                let room = em.b.select(falls, room_below, room_above);
+                self.limit(em, room, 1);
+            }
             None if elem.bits() > 32 => return None,
             None => {
                 let falls = em.b.compare_int(Compare::SLt, affine.step, 0);
-                let (room, size) =
-                    (em.b.select(falls, room_below, room_above), em.b.unary(oarlock_ir::Unary::Abs, affine.step));
+                let (room, size) = (em.b.select(falls, room_below, room_above), em.b.unary(Unary::Abs, affine.step));
                 let [room, size] = [room, size].map(|value| em.b.cast(Cast::ZExt, value, Elem::I64));
                 // Wrapping is too rare to be worth a division.
                 let span = em.b.binary(Binary::Mul, size, self.last);
@@ -336,16 +376,20 @@ impl<'a> Partition<'a> {
             start: em.b.cast(cast, affine.start, to),
             step: em.b.cast(Cast::SExt, affine.step, to),
             minor: affine.minor.iter().map(|&offset| from.signed(offset as u64)).collect(),
+            is_unit: affine.is_unit,
         })
     }
 
     /// Whether `a < b` at the start. The partition ends where that changes.
     fn less(&mut self, em: &mut Emitter, a: &Affine, b: &Affine, signed: bool) -> Option<Value> {
         let elem = em.b.ty(a.start).elem;
-        let closing = em.b.int_of(a.step)?.checked_sub(em.b.int_of(b.step)?)?;
         if elem == Elem::Ptr {
             return None;
         }
+        let (Some(a_step), Some(b_step)) = (em.b.int_of(a.step), em.b.int_of(b.step)) else {
+            return self.less_by_unit_steps(em, a, b, signed);
+        };
+        let closing = a_step.checked_sub(b_step)?;
         if a.has_minor() || b.has_minor() {
             return self.less_in_minor_lanes(em, [a, b], closing, signed);
         }
@@ -360,6 +404,23 @@ impl<'a> Partition<'a> {
             let room = if closing > 0 { em.b.select(less, room, endless) } else { em.b.select(less, endless, room) };
             self.limit(em, room, closing);
         }
+        Some(less)
+    }
+
+    /// The same where one side stands still, and the other may rise, fall or stand, as after an earlier fold.
+    fn less_by_unit_steps(&mut self, em: &mut Emitter, a: &Affine, b: &Affine, signed: bool) -> Option<Value> {
+        if !is_unit_sum(em, a, b) || a.has_minor() || b.has_minor() || !em.target.allows(FastPath::AffineFolds) {
+            return None;
+        }
+        self.keep_from_wrapping(em, a, signed)?;
+        self.keep_from_wrapping(em, b, signed)?;
+        let less = em.b.compare(if signed { Compare::SLt } else { Compare::ULt }, a.start, b.start);
+        let (lead, closing) = (em.b.binary(Binary::Sub, a.start, b.start), em.b.binary(Binary::Sub, a.step, b.step));
+        let ([rises, falls], gap) = ([1, -1].map(|by| em.b.compare_int(Compare::Eq, closing, by)), em.b.not(lead));
+        let (will_change, room) = (em.b.select(less, rises, falls), em.b.select(less, gap, lead));
+        let (room, endless) = (em.b.cast(Cast::ZExt, room, Elem::I64), em.count(-1));
+        let room = em.b.select(will_change, room, endless);
+        self.limit(em, room, 1);
         Some(less)
     }
 
@@ -385,8 +446,8 @@ impl<'a> Partition<'a> {
         let mut in_lane = |offset: i64| {
             let [a, b] = [a, b].map(|affine| Affine {
                 start: em.b.binary_int(Binary::Add, affine.start, if affine.has_minor() { offset } else { 0 }),
-                step: affine.step,
                 minor: vec![0; affine.minor.len()],
+                ..*affine
             });
             self.less(em, &a, &b, signed)
         };
@@ -430,7 +491,13 @@ impl<'a> Partition<'a> {
 fn sum(em: &mut Emitter, start: Value, a: &Affine, b: &Affine, factor: i64) -> Affine {
     let b_step = em.b.binary_int(Binary::Mul, b.step, factor);
     let minor = a.minor.iter().zip(&b.minor).map(|(a, b)| a.wrapping_add(b.wrapping_mul(factor))).collect();
-    Affine { start, step: em.b.binary(Binary::Add, a.step, b_step), minor }
+    let is_unit = is_unit_sum(em, a, b) && factor.abs() == 1;
+    Affine { start, step: em.b.binary(Binary::Add, a.step, b_step), minor, is_unit }
+}
+
+/// Whether the sum and the difference of their steps are -1, 0 or 1.
+fn is_unit_sum(em: &Emitter, a: &Affine, b: &Affine) -> bool {
+    a.is_unit && b.is_unit && [a, b].iter().any(|side| em.b.bits_of(side.step) == Some(0))
 }
 
 fn scaled(em: &mut Emitter, affine: &Affine, factor: Value) -> Option<Affine> {
@@ -439,6 +506,7 @@ fn scaled(em: &mut Emitter, affine: &Affine, factor: Value) -> Option<Affine> {
         start: em.b.binary(Binary::Mul, affine.start, factor),
         step: em.b.binary(Binary::Mul, affine.step, factor),
         minor: affine.minor.iter().map(|offset| offset.wrapping_mul(minor_factor)).collect(),
+        is_unit: affine.is_unit && em.b.int_of(factor).is_some_and(|factor| (-1..=1).contains(&factor)),
     })
 }
 
@@ -447,5 +515,6 @@ fn selected(em: &mut Emitter, condition: Value, a: &Affine, b: &Affine) -> Optio
         start: em.b.select(condition, a.start, b.start),
         step: em.b.select(condition, a.step, b.step),
         minor: a.minor.clone(),
+        is_unit: a.is_unit && b.is_unit,
     })
 }

@@ -2,7 +2,7 @@
 //!
 //! These are forecasts that guide choices. What makes the code right is checked by each partition.
 
-use oarlock_ir::{Binary, Cast, Pointwise};
+use oarlock_ir::{Binary, Cast, Pointwise, Unary};
 use rustc_hash::FxHashMap;
 
 use super::{Access, Expr, Exprs, Node};
@@ -44,6 +44,11 @@ impl Exprs {
             Stride::Known(_) => Stride::Irregular,
             other => other,
         }
+    }
+
+    /// The same for an integer.
+    pub fn step(&self, expr: Expr, axis: Bits) -> Stride {
+        self.slope(expr, axis, &mut FxHashMap::default())
     }
 
     /// The bit along which `access` is contiguous, as a set; empty if there is none.
@@ -92,6 +97,8 @@ impl Exprs {
         match (op, slopes) {
             (Pointwise::AddPtr(scale), &[a, b]) => a.plus(b.times(Some(scale.into()))),
             (Pointwise::Cast(Cast::SExt | Cast::ZExt | Cast::Trunc | Cast::Bitcast), &[a]) => a,
+            // Its sign differs from one partition to the next.
+            (Pointwise::Unary(Unary::Abs), [Known(1 | -1) | Runtime]) => Runtime,
             (Pointwise::Compare(_), [Known(_), Known(_)]) => Known(0),
             (Pointwise::Select, &[Known(0), a, b]) if a == b || b == Known(0) => a,
             (Pointwise::Select, &[Known(0), Known(0), b]) => b,

@@ -34,7 +34,7 @@ impl Step<'_> {
         if self.assumed.is_some_and(|assumed| assumed.contiguous.contains(&access.pointer)) {
             affine.step = em.count(size);
         }
-        let first = self.first(em, &affine);
+        let first = affine.at(em, self.offset);
         let minor_is_contiguous =
             affine.minor.iter().copied().eq((0..affine.minor.len() as i64).map(|lane| lane * size));
         match element_offsets(em, &affine, axes.positions(), size) {
@@ -177,6 +177,20 @@ impl Step<'_> {
         if em.exprs[access.pointer].has_load {
             self.value(em, access.pointer);
         }
+    }
+
+    /// Combines `value` into memory that is contiguous from `locked` for the whole partition. With no lock, the step
+    /// has one lane.
+    pub(super) fn update(&mut self, em: &mut Emitter, access: Access, locked: Option<Value>, op: Binary, value: Value) {
+        let Some(start) = locked else {
+            let (mask, pointer) = (self.active(em, access.mask), self.value(em, access.pointer));
+            return em.when(mask, |em| em.update_atomically(op, pointer, value));
+        };
+        let (mask, pointer) = (self.active(em, access.mask), em.b.add_ptr(start, self.offset, access.elem.bytes()));
+        let unused = em.b.constant(em.b.ty(value), 0);
+        let old = load_contiguous(em, pointer, mask, unused);
+        let new = em.b.binary(op, old, value);
+        store_contiguous(em, pointer, new, mask);
     }
 
     pub(super) fn store(&mut self, em: &mut Emitter, access: Access, value: Value, loc: Loc) {

@@ -18,6 +18,8 @@ pub struct Body<'a> {
     pub schedule: &'a RowSchedule,
     pub accumulators: &'a Accumulators<'a>,
     pub prefetches: &'a [Prefetch],
+    /// Where the partition of an atomic update begins in memory, while its lock is held.
+    pub locked: Option<Value>,
 }
 
 impl Body<'_> {
@@ -110,6 +112,16 @@ impl Body<'_> {
         })
     }
 
+    /// Covers a partition an element at a time. The nest has no reductions and no minor axes.
+    pub fn scalar_loop(&self, em: &mut Emitter, partition: &Partition, length: Value) {
+        let bounds = [em.count(0), length, em.count(1)];
+        em.repeat(bounds, &[], |em, offset, _| {
+            let mut step = Step::new(partition, offset);
+            step.lanes = 1;
+            self.step(em, &mut step)
+        });
+    }
+
     /// Makes one step's stores, and returns the inputs of its reductions.
     fn step(&self, em: &mut Emitter, step: &mut Step) -> Vec<Value> {
         let Nest { stores, reductions, .. } = self.nest;
@@ -117,7 +129,12 @@ impl Body<'_> {
         let inputs = inputs.map(|&input| step.value(em, input)).collect();
         let values: Vec<Value> = stores.iter().map(|store| step.value(em, store.value)).collect();
         stores.iter().for_each(|store| step.prepare_store(em, store.to));
-        stores.iter().zip(values).for_each(|(store, value)| step.store(em, store.to, value, store.loc));
+        for (store, value) in stores.iter().zip(values) {
+            match store.update {
+                Some(op) => step.update(em, store.to, self.locked, op, value),
+                None => step.store(em, store.to, value, store.loc),
+            }
+        }
         inputs
     }
 }

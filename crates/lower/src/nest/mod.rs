@@ -6,6 +6,7 @@
 mod access;
 mod bands;
 mod body;
+mod locking;
 mod prefetch;
 mod reduce;
 mod row;
@@ -51,7 +52,14 @@ pub fn emit(em: &mut Emitter, mut nest: Nest) -> Vec<Value> {
 
     let accumulators = Accumulators::new(em, &nest, &axes);
     let prefetches = prefetch::distances(em, &of_tiles, &Point::default());
-    let body = Body { nest: &nest, axes: &axes, schedule: &schedule, accumulators: &accumulators, prefetches: &[] };
+    let body = Body {
+        nest: &nest,
+        axes: &axes,
+        schedule: &schedule,
+        accumulators: &accumulators,
+        prefetches: &[],
+        locked: None,
+    };
     let row = Row::new(em, body);
     let mut row = |em: &mut Emitter, point: &Point, sums: Vec<Value>| {
         let prefetches = [prefetch::distances(em, &of_rows, point), prefetches.clone()].concat();

@@ -3,11 +3,12 @@
 //! Along a row they are vectors, folded across their lanes by a fixed tree at the end. A combiner with no known
 //! neutral value also carries a mask of the lanes that hold anything yet.
 
-use oarlock_ir::{Binary, Cast, Elem, Type, Value};
+use oarlock_ir::{Binary, Cast, Compare, Control, Elem, LoopOp, Type, Value};
 
 use crate::emit::{Emitter, Point};
 use crate::expr::{Combiner, Expr, Exprs, Neutral, Node};
 use crate::schedule::{Axes, Nest, Reduction, Store, Writeback};
+use crate::target::FastPath;
 
 struct Accumulator<'a> {
     reduction: &'a Reduction,
@@ -100,6 +101,14 @@ impl<'a> Accumulators<'a> {
             let combiner = &accumulator.in_order;
             let mut level: Vec<Vec<Value>> =
                 steps.iter().map(|step| step[first..][..accumulator.inputs()].to_vec()).collect();
+            if let (Some(&[op @ (Binary::FMaxNum | Binary::FMinNum)]), None) = (accumulator.ops.as_deref(), only)
+                && steps.len() >= em.target.costs.shortest_extreme_chain
+                && em.b.ty(sum[0]).elem.bits() >= 32
+                && em.target.allows(FastPath::ChainedExtremes)
+            {
+                result.push(extreme(em, op, &[&level.concat(), sum].concat()));
+                continue;
+            }
             if self.each.len() >= em.target.costs.enough_chains && accumulator.ops.is_some() {
                 result.extend(
                     level.iter().fold(sum.to_vec(), |sum, step| accumulator.merge(em, combiner, [&sum, step], only)),
@@ -172,6 +181,26 @@ impl<'a> Accumulators<'a> {
         }
         scalars
     }
+}
+
+/// The greatest or least of `values`, which ignores NaNs. That takes two or three instructions a value on x86, but if the
+/// first value is a number, it is enough to take each later one that compares better.
+fn extreme(em: &mut Emitter, op: Binary, values: &[Value]) -> Value {
+    let is_number = em.b.compare(Compare::FEq, values[0], values[0]);
+    let is_nan = em.b.not(is_number);
+    let has_nan = em.b.op(LoopOp::Any, &[is_nan], Elem::I1);
+    let has_nan = em.rarely(has_nan);
+    em.b.branch(has_nan, |b, has_nan| {
+        let better = |best: Value, &next: &Value| {
+            if has_nan {
+                return b.binary(op, best, next);
+            }
+            let [low, high] = if op == Binary::FMaxNum { [best, next] } else { [next, best] };
+            let wins = b.compare(Compare::FLt, low, high);
+            b.select(wins, next, best)
+        };
+        vec![values[1..].iter().fold(values[0], better)]
+    })[0]
 }
 
 /// Turns reductions across rows into updates of their results. One that replaces them sees position 0 first.

@@ -4,13 +4,13 @@
 //! masks are all off is padding: its stores vanish, and its reductions often come to a single step. A short row
 //! is taken whole if it can be.
 
-use oarlock_ir::{Binary, Compare, Control, Elem, Value};
+use oarlock_ir::{Binary, Cast, Compare, Control, Elem, Value};
 use rustc_hash::FxHashSet;
 
 use super::body::Body;
 use super::prefetch::Prefetch;
-use super::streaming;
 use super::vector::{Assumed, uniform_conjuncts};
+use super::{locking, streaming};
 use crate::bits;
 use crate::emit::{Emitter, Partition, Point};
 use crate::expr::{Access, Expr, Node, Place};
@@ -62,6 +62,9 @@ impl<'a> Row<'a> {
     }
 
     pub fn emit(&self, em: &mut Emitter, point: &Point, sums: &[Value]) -> Vec<Value> {
+        if self.body.nest.is_locked() {
+            return self.in_partitions(em, point, sums);
+        }
         let first = self.first_partition(em, point, &self.body.schedule.splits);
         let in_partitions = |em: &mut Emitter| self.in_partitions(em, point, sums);
         let Some(address_splits) = &self.body.schedule.address_splits else {
@@ -119,19 +122,25 @@ impl<'a> Row<'a> {
     }
 
     fn in_partitions(&self, em: &mut Emitter, point: &Point, sums: &[Value]) -> Vec<Value> {
-        let (row, zero) = (self.body.axes.row, em.count(0));
-        let unroll = self.body.schedule.partition_unroll;
-        let state = em.do_while(&[&[zero], sums].concat(), |em, state| {
-            let (taken, sums) = self.partition(em, point.with(row, state[0]), unroll, &state[1..]);
-            let next = em.b.binary(Binary::Add, state[0], taken);
-            (em.b.compare_int(Compare::SLt, next, bits::size(row).into()), [vec![next], sums].concat())
-        });
-        state[1..].to_vec()
+        let (Body { axes, schedule, .. }, end) = (self.body, em.count(bits::size(self.body.axes.row)));
+        in_pieces(em, end, sums, |em, start, sums| {
+            let mut period = Partition::new(em, axes, point.with(axes.row, start), Some(&schedule.splits));
+            if schedule.per_period.is_empty() {
+                return self.partition(em, period, sums);
+            }
+            period.analyse(em, schedule.per_period.iter().copied());
+            let length = period.length(em);
+            let sums = in_pieces(em, length, sums, |em, offset, sums| {
+                let rest = period.rest(em, offset);
+                self.partition(em, rest, sums)
+            });
+            (length, sums)
+        })
     }
 
-    /// Emits one partition, and returns its length and the new sums.
-    fn partition(&self, em: &mut Emitter, point: Point, unroll: u32, sums: &[Value]) -> (Value, Vec<Value>) {
-        let mut partition = Partition::new(em, self.body.axes, point.clone(), Some(&self.body.schedule.splits));
+    /// Emits the first partition of `partition`, and returns its length and the new sums.
+    fn partition(&self, em: &mut Emitter, mut partition: Partition, sums: &[Value]) -> (Value, Vec<Value>) {
+        let (point, unroll) = (partition.point.clone(), self.body.schedule.partition_unroll);
         self.accesses.iter().for_each(|access| partition.analyse_mask(em, access.mask));
         let padding = self.padding(em, &mut partition);
         let padded = match &padding {
@@ -145,13 +154,17 @@ impl<'a> Row<'a> {
                 return [vec![length], self.pad(em, &partition, &padding.nest, length, sums)].concat();
             }
             self.body.analyse(em, &mut partition);
+            if self.body.nest.is_locked() {
+                return vec![self.update(em, &mut partition, unroll)];
+            }
             let streams =
                 self.streams.and_then(|streams| streaming::align(em, &mut partition, self.body.nest, streams));
             let length = partition.length(em);
             let sums = em.branch(partition.exact, |em, exact| {
                 if exact {
                     let at_once = self.at_once(em, &partition, self.body.nest, length, sums);
-                    return at_once.unwrap_or_else(|| self.active(em, &partition, length, unroll, streams, sums));
+                    return at_once
+                        .unwrap_or_else(|| self.scalar_or_active(em, &partition, length, unroll, streams, sums));
                 }
                 let mut plain = Partition::new(em, self.body.axes, point.clone(), None);
                 self.body.analyse(em, &mut plain);
@@ -161,6 +174,44 @@ impl<'a> Row<'a> {
             [vec![length], sums].concat()
         });
         (results[0], results[1..].to_vec())
+    }
+
+    /// Emits a partition of an atomic update, and returns its length. With no minor axes, it is exact.
+    fn update(&self, em: &mut Emitter, partition: &mut Partition, unroll: u32) -> Value {
+        let start = locking::confine(em, partition, self.body.nest.stores[0].to);
+        let (address, length) = (em.b.cast(Cast::Bitcast, start, Elem::I64), partition.length(em));
+        let row = Row { body: Body { locked: Some(start), ..self.body }, ..self.clone() };
+        let has_locks = em.has_locks();
+        em.branch(has_locks, |em, has_locks| {
+            if has_locks {
+                return em.locked(address, |em| row.active(em, partition, length, unroll, None, &[]));
+            }
+            self.body.scalar_loop(em, partition, length);
+            vec![]
+        });
+        length
+    }
+
+    fn scalar_or_active(
+        &self,
+        em: &mut Emitter,
+        partition: &Partition,
+        length: Value,
+        unroll: u32,
+        streams: Option<Value>,
+        sums: &[Value],
+    ) -> Vec<Value> {
+        let Some(most) = self.body.schedule.scalar_partition else {
+            return self.active(em, partition, length, unroll, streams, sums);
+        };
+        let is_short = em.b.compare_int(Compare::ULt, partition.last, most);
+        em.branch(is_short, |em, is_short| {
+            if is_short {
+                self.body.scalar_loop(em, partition, length);
+                return vec![];
+            }
+            self.active(em, partition, length, unroll, streams, sums)
+        })
     }
 
     fn active(
@@ -236,7 +287,13 @@ impl<'a> Row<'a> {
         // Analysis makes the uniform loads at once, also where there is no padding, so none may be of its own making.
         let has_new_load = em.exprs.loads(nest.roots()).iter().any(|load| !self.accesses.contains(load));
         let is_quick_masked = self.body.schedule.masks_padded_stores && !nest.stores.is_empty();
-        if conditions.is_empty() || has_new_load || is_quick_masked || !self.body.schedule.skips_padding {
+        // Padding takes no lock.
+        if conditions.is_empty()
+            || has_new_load
+            || nest.is_locked()
+            || is_quick_masked
+            || !self.body.schedule.skips_padding
+        {
             return None;
         }
         partition.analyse_nest(em, &nest);
@@ -280,6 +337,22 @@ impl<'a> Row<'a> {
         }
         body.masked_loop(em, partition, bounds, sums)
     }
+}
+
+/// Covers `0..end`, which is not empty. `piece` gets its start and the sums, and returns its length and the new sums.
+fn in_pieces(
+    em: &mut Emitter,
+    end: Value,
+    sums: &[Value],
+    piece: impl FnOnce(&mut Emitter, Value, &[Value]) -> (Value, Vec<Value>),
+) -> Vec<Value> {
+    let initial = [&[em.count(0)], sums].concat();
+    let state = em.do_while(&initial, |em, state| {
+        let (length, sums) = piece(em, state[0], &state[1..]);
+        let next = em.b.binary(Binary::Add, state[0], length);
+        (em.b.compare(Compare::SLt, next, end), [vec![next], sums].concat())
+    });
+    state[1..].to_vec()
 }
 
 /// Whether the first or last element of the partition is sure to win, as in the padding of an argmax.

@@ -84,13 +84,6 @@ impl<'a> Step<'a> {
         em.b.compare(Compare::SLt, positions, count)
     }
 
-    /// The value of `affine` in the first lane.
-    pub(super) fn first(&self, em: &mut Emitter, affine: &Affine) -> Value {
-        let offset = em.b.resize(Cast::ZExt, self.offset, em.b.ty(affine.step).elem);
-        let advance = em.b.binary(Binary::Mul, offset, affine.step);
-        add(em, affine.start, advance)
-    }
-
     fn affine(&self, em: &mut Emitter, affine: &Affine) -> Value {
         let (lanes, minor_lanes) = (self.lanes, self.partition.axes.minor_lanes());
         let elem = em.b.ty(affine.step).elem;
@@ -99,7 +92,7 @@ impl<'a> Step<'a> {
         let step = em.b.splat(affine.step, lanes);
         let spread = em.b.binary(Binary::Mul, positions, step);
         let spread = em.b.binary(Binary::Add, spread, minor);
-        let first = self.first(em, affine);
+        let first = affine.at(em, self.offset);
         let first = em.b.splat(first, lanes);
         add(em, first, spread)
     }

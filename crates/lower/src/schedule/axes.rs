@@ -44,6 +44,8 @@ impl Axes {
             let alike = |index: &usize| (sets[*index] & nest.reduced == 0) == (row & nest.reduced == 0);
             (0..sets.len()).filter(alike).min_by_key(|&index| (sets[index] < row, index))
         };
+        // One lock covers only a contiguous stretch.
+        let next_set = |sets: &[Bits], row: Bits| next_set(sets, row).filter(|_| !nest.is_locked());
         let stacks = |next: usize| bits::size(sets[next]) >= stacked && can_stack_rows(exprs, nest, row, sets[next]);
         if (width / 2..=width).contains(&filled)
             && !target.has_free_masks()

@@ -8,6 +8,7 @@ mod materialise;
 mod nest;
 mod prefetch;
 mod row;
+mod updates;
 
 use std::fmt;
 
@@ -17,8 +18,9 @@ pub use self::dot::{Arithmetic, Blocking, Dot, DotFacts, DotLoop, DotSchedule, F
 pub use self::layout::{Bands, Transposition, transposition_side};
 pub use self::materialise::{can_fuse, is_costly, is_disturbed, is_too_large, uniform_padding};
 pub use self::nest::{Nest, Reduction, Store, Writeback};
-pub use self::prefetch::{Ahead, PlannedPrefetch, PrefetchPlan, tiles_ahead};
+pub use self::prefetch::{Ahead, PlannedPrefetch, PrefetchPlan, iterations_ahead, tiles_ahead};
 pub use self::row::RowSchedule;
+pub use self::updates::UpdateStrategy;
 
 /// Continues a list with each of the phrases whose condition holds.
 fn list(f: &mut fmt::Formatter, phrases: &[(bool, &str)]) -> fmt::Result {

@@ -1,6 +1,6 @@
 //! A loop nest: stores and reductions over one index space.
 
-use oarlock_ir::{Cast, Elem, Loc, Value};
+use oarlock_ir::{Binary, Cast, Elem, Loc, Value};
 
 use crate::bits::{self, BitMap, Bits};
 use crate::expr::{Access, Combiner, Expr, Exprs};
@@ -13,13 +13,15 @@ pub struct Store {
     pub loc: Loc,
     /// Whether the store may bypass the caches.
     pub may_stream: bool,
+    /// An operation that combines the value with what memory holds, atomically. Such a store is alone in its nest.
+    pub update: Option<Binary>,
 }
 
 impl Store {
     /// An `I1` is a byte in memory.
     pub fn new(exprs: &mut Exprs, to: Access, value: Expr) -> Store {
         let value = if to.elem == Elem::I1 { exprs.cast(Cast::ZExt, value, Elem::I8) } else { value };
-        Store { to: Access { elem: exprs[value].elem, ..to }, value, loc: exprs.loc, may_stream: false }
+        Store { to: Access { elem: exprs[value].elem, ..to }, value, loc: exprs.loc, may_stream: false, update: None }
     }
 }
 
@@ -103,10 +105,16 @@ impl Nest {
         self.reduced != 0 && self.reduced & row == 0
     }
 
+    /// Whether it is an atomic update, and so works under locks.
+    pub fn is_locked(&self) -> bool {
+        self.stores.iter().any(|store| store.update.is_some())
+    }
+
     /// Whether taking a position twice changes nothing.
     pub fn is_repeatable(&self, exprs: &Exprs) -> bool {
         let reads = exprs.loads(self.roots());
-        !reads.iter().any(|read| self.stores.iter().any(|store| store.to.place.may_overlap(read.place)))
+        !self.is_locked()
+            && !reads.iter().any(|read| self.stores.iter().any(|store| store.to.place.may_overlap(read.place)))
     }
 
     /// The accesses made at each position.

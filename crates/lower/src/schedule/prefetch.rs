@@ -142,6 +142,12 @@ pub fn tiles_ahead(target: &Target, exprs: &Exprs, access: Access) -> Option<u32
     suits.then(|| (costs.tile_lead_bytes / bytes).clamp(1, costs.most_tiles_ahead))
 }
 
+/// The same for a looked-up tile in a loop, if that lead is too long for the loop of one program to give.
+pub fn iterations_ahead(target: &Target, exprs: &Exprs, access: Access) -> Option<u32> {
+    let lead = (target.costs.indirect_lead_bytes / tile_bytes(exprs, access)).min(target.costs.most_iterations_ahead);
+    (lead > 1 && target.allows(FastPath::PrefetchAcrossPrograms)).then_some(lead)
+}
+
 /// See [`Ahead::Tiles`].
 fn shares(target: &Target, exprs: &Exprs, access: Access, axes: &Axes) -> Option<(Bits, u32)> {
     let costs = &target.costs;

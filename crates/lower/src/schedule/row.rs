@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use oarlock_ir::{Binary, Elem, Pointwise};
+use oarlock_ir::{Binary, Elem, Pointwise, Unary};
 use rustc_hash::FxHashSet;
 
 use super::{Axes, Nest, PlannedPrefetch, Store, list};
@@ -39,6 +39,14 @@ pub struct RowSchedule {
     pub has_unmasked_tail: bool,
     /// Whether a load that is off, as at the border of a convolution, may read zeros in the unmasked loop.
     pub redirects_loads: bool,
+    /// Where a remainder is split further, the parts of the addresses that hold for its whole period. They are analysed
+    /// once for each, in a loop around that of the partitions.
+    pub per_period: Vec<Expr>,
+    /// Partitions of up to this many elements take a scalar loop.
+    pub scalar_partition: Option<i64>,
+    /// Whether the loads keep their masks along the row, since their bounds would split it into slivers.
+    is_stencil: bool,
+    is_locked: bool,
 }
 
 impl RowSchedule {
@@ -55,8 +63,8 @@ impl RowSchedule {
         let is_tiny = vectors == 1
             || vectors * axes.lanes <= costs.tiny_row
             || (axes.outer.is_empty() && vectors <= costs.tiny_tile);
-        let reads_words = nest.stores.is_empty() && accesses.iter().all(|access| access.elem.bytes() >= 4);
-        let masks_well = costs.masks_loads_well && reads_words;
+        let has_words = accesses.iter().all(|access| access.elem.bytes() >= 4);
+        let masks_well = costs.masks_loads_well && has_words && nest.stores.is_empty();
         let splits_at_masks = target.allows(FastPath::MaskSplitting) && !(is_tiny && (free_masks || masks_well));
         let masks = accesses.iter().filter(|_| splits_at_masks).map(|access| access.mask);
         let inputs = nest.reductions.iter().flat_map(|reduction| reduction.inputs.iter().copied());
@@ -68,12 +76,27 @@ impl RowSchedule {
         if free_masks {
             splits.retain(|part| address_splits.contains(part) || !bounds_a_remainder(exprs, *part, axes));
         }
+        let of_stores = exprs.parts(nest.stores.iter().map(|store| store.to.mask));
+        let is_border = |part: &Expr| {
+            matches!(exprs[*part].node, Node::Map(Pointwise::Compare(_)))
+                && exprs[*part].bits & axes.row != 0
+                && !address_splits.contains(part)
+                && !of_stores.contains(part)
+        };
+        let is_stencil = target.allows(FastPath::MaskedStencil)
+            && (free_masks || (costs.masks_loads_well && has_words))
+            && !nest.stores.is_empty()
+            && axes.minor.is_empty()
+            && vectors <= costs.masked_row
+            && splits.iter().filter(|part| is_border(part)).count() >= costs.stencil_bounds;
+        splits.retain(|part| !(is_stencil && is_border(part)));
         let may_mask = target.allows(FastPath::MaskedRow)
+            && !nest.is_locked()
             && (free_masks || (masks_well && vectors <= costs.tiny_tile && cost <= costs.heavy_body))
             && axes.minor.is_empty()
             && vectors <= costs.masked_row
             && vectors * cost <= costs.masked_row_cost
-            && splits.difference(&address_splits).any(|&part| bounds_the_index(exprs, part, axes));
+            && splits.difference(&address_splits).any(|&part| is_stencil || bounds_the_index(exprs, part, axes));
         let is_short = vectors <= if axes.outer.is_empty() { costs.tiny_tile } else { costs.short_row };
 
         // With narrow axes each copy would have an address for each piece, and they would not fit the registers.
@@ -81,17 +104,27 @@ impl RowSchedule {
         let unroll = if may_unroll && cost <= costs.copied_body { costs.unroll.min(vectors) } else { 1 };
         let is_unrolled_whole = may_unroll && vectors * cost <= costs.unrolled_row;
         let hoists = is_unrolled_whole && target.allows(FastPath::HoistedReads);
+        let has_scalar_borders = target.allows(FastPath::ScalarBorders)
+            && nest.reductions.is_empty()
+            && axes.minor.is_empty()
+            && cost <= costs.copied_body
+            && address_splits.iter().any(|&part| folds(exprs, part, axes));
+        let per_period = per_period(target, exprs, nest, axes, &splits);
         RowSchedule {
+            may_stream: (per_period.is_empty() || !has_scalar_borders) && may_stream(target, exprs, nest, axes),
+            per_period,
+            scalar_partition: has_scalar_borders.then_some(costs.scalar_partition),
+            is_stencil,
+            is_locked: nest.is_locked(),
             cost,
             splits,
             address_splits: may_mask.then_some(address_splits),
-            tries_whole: target.allows(FastPath::WholeRow) && (is_short || may_mask),
+            tries_whole: target.allows(FastPath::WholeRow) && !nest.is_locked() && (is_short || may_mask),
             is_unrolled_whole,
             unroll,
             partition_unroll: if is_short { 1 } else { unroll },
             lockstep: goes_in_lockstep(target, exprs, nest, axes, cost),
             hoisted: if hoists { invariant_reads(target, exprs, nest, axes) } else { vec![] },
-            may_stream: may_stream(target, exprs, nest, axes),
             skips_padding: target.allows(FastPath::SkippedPadding),
             masks_padded_stores: free_masks && cost <= costs.heavy_body,
             has_unmasked_tail: target.allows(FastPath::OverlappingTail) && !free_masks && cost <= costs.copied_body,
@@ -106,8 +139,12 @@ impl fmt::Display for RowSchedule {
         list(
             f,
             &[
+                (self.is_locked, "atomic under locks"),
                 (self.tries_whole && self.address_splits.is_none(), "whole rows first"),
                 (self.address_splits.is_some(), "whole rows under masks"),
+                (!self.per_period.is_empty(), "period by period"),
+                (self.is_stencil, "masked borders"),
+                (self.scalar_partition.is_some(), "scalar borders"),
                 (self.unroll > 1, &format!("unrolled by {}", self.unroll)),
                 (self.unroll > 1 && self.lockstep, "in lockstep"),
                 (!self.hoisted.is_empty(), "hoisted reads"),
@@ -181,4 +218,45 @@ fn bounds_a_remainder(exprs: &Exprs, expr: Expr, axes: &Axes) -> bool {
             && exprs[part].bits & axes.row != 0
     };
     exprs[expr].elem == Elem::I1 && exprs.parts([expr]).into_iter().any(is_remainder)
+}
+
+/// Whether `expr` changes its step somewhere along the row, as the index of reflected or replicated padding does.
+fn folds(exprs: &Exprs, expr: Expr, axes: &Axes) -> bool {
+    use Binary::{SMax, SMin, UMax, UMin};
+    let Data { node, bits, has_load, .. } = exprs[expr];
+    let may_fold =
+        matches!(node, Node::Map(Pointwise::Unary(Unary::Abs) | Pointwise::Binary(SMin | SMax | UMin | UMax)));
+    may_fold && bits & axes.row != 0 && !has_load
+}
+
+/// See [`RowSchedule::per_period`].
+fn per_period(target: &Target, exprs: &Exprs, nest: &Nest, axes: &Axes, splits: &FxHashSet<Expr>) -> Vec<Expr> {
+    use Binary::{SDiv, SRem, UDiv, URem};
+    let access = nest.accesses(exprs).into_iter().flat_map(|access| [access.pointer, access.mask]);
+    let (mut periodic, mut within, mut whole) = (FxHashSet::default(), FxHashSet::default(), vec![]);
+    for part in exprs.parts(access) {
+        let Data { node, bits, has_load, ref args, .. } = exprs[part];
+        let is_periodic = args.iter().any(|arg| periodic.contains(arg));
+        let is_bound = matches!(node, Node::Map(Pointwise::Compare(_))) || folds(exprs, part, axes);
+        if args.iter().any(|arg| within.contains(arg)) || (is_periodic && is_bound && splits.contains(&part)) {
+            within.insert(part);
+        } else if !has_load {
+            whole.push(part);
+        }
+        // A quotient stands still for a period, and so does all that is made of it alone.
+        match node {
+            Node::Map(Pointwise::Binary(SDiv | UDiv)) => {}
+            Node::Map(Pointwise::Binary(SRem | URem)) if bits & axes.row != 0 && steps(exprs, args[0], axes) => {
+                _ = periodic.insert(part)
+            }
+            _ if is_periodic => _ = periodic.insert(part),
+            _ => {}
+        }
+    }
+    let suits = target.allows(FastPath::Periods) && axes.minor.is_empty() && !within.is_empty();
+    if suits { whole } else { vec![] }
+}
+
+fn steps(exprs: &Exprs, expr: Expr, axes: &Axes) -> bool {
+    matches!(exprs.step(expr, axes.row), Stride::Known(1..))
 }

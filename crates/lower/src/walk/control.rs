@@ -15,7 +15,9 @@ pub struct Iteration {
     pub progress: Progress,
     /// The kernel's loop variable.
     pub variable: Value,
-    pub end_and_step: [Value; 2],
+    /// The start, end and step in loop IR, and as the kernel has them.
+    pub bounds: [Value; 3],
+    pub operands: [Value; 3],
     pub loop_depth: usize,
     pub in_place: Vec<InPlace>,
 }
@@ -94,10 +96,10 @@ impl<'a> Walker<'a> {
             let (number, is_last, next_number) = (carried[0], b.not(goes_on), b.binary_int(Binary::Add, carried[0], 1));
             this.bind_scalars(&body.args[..1], &[index]);
             this.receive(&body.args[1..], &slots, &carried[1..]);
-            let (variable, end_and_step) = (body.args[0], [bounds[1], bounds[2]]);
+            let (variable, operands) = (body.args[0], [0, 1, 2].map(|index| inst.operands[index]));
             let loop_depth = this.analysis[variable].loop_depth;
             let progress = Progress { number, is_last, index };
-            this.walk(body, Some(Iteration { progress, variable, end_and_step, loop_depth, in_place }));
+            this.walk(body, Some(Iteration { progress, variable, bounds, operands, loop_depth, in_place }));
             [vec![next_number], this.pass(&body.yields, &slots)].concat()
         });
         self.forget(body);

@@ -7,12 +7,12 @@ use oarlock_ir::{Binary, Compare, Inst, Op, TileOp, Value};
 use rustc_hash::FxHashMap;
 
 use super::{Launch, Walker};
-use crate::expr::Expr;
-use crate::schedule::tiles_ahead;
+use crate::expr::{Access, Expr};
+use crate::schedule::{iterations_ahead, tiles_ahead};
 use crate::target::FastPath;
 
 /// The later iteration or program.
-struct Future {
+pub struct Future {
     launch: Launch,
     /// What is defined inside fewer loops than this is the same then.
     loop_depth: usize,
@@ -20,24 +20,33 @@ struct Future {
     visits: usize,
 }
 
+impl Future {
+    /// Another program, and perhaps an iteration of it: a loop's variable with its value.
+    pub fn of_program(launch: Launch, iteration: Option<(Value, Expr)>) -> Future {
+        let binding = |(variable, expr)| (variable, Later { expr, changes: true, is_looked_up: false });
+        Future { launch, loop_depth: 0, bindings: iteration.into_iter().map(binding).collect(), visits: 0 }
+    }
+}
+
 #[derive(Clone, Copy)]
-struct Later {
-    expr: Expr,
+pub struct Later {
+    pub expr: Expr,
     changes: bool,
     /// Whether it comes from a load that changes.
     is_looked_up: bool,
 }
 
 impl Walker<'_> {
-    /// `load` is an instruction of the region that is being walked.
-    pub(super) fn look_ahead(&mut self, load: &Inst, expr: Expr) {
-        let Some(access) = self.em.exprs.as_load(expr) else { return };
+    /// `inst` makes `access`, and is an instruction of the region that is being walked.
+    pub(super) fn look_ahead(&mut self, inst: &Inst, access: Access) -> Option<()> {
         let target = &self.em.target;
-        let lead = tiles_ahead(target, &self.em.exprs, access).filter(|_| target.allows(FastPath::IndirectPrefetch));
-        let Some(mut future) = lead.and_then(|lead| self.future(lead)) else { return };
-        if let Some(later) = self.later(load.operands[0], &mut future).filter(|later| later.is_looked_up) {
-            self.em.prefetch_plan.lookahead.push((access.pointer, later.expr));
-        }
+        let lead = tiles_ahead(target, &self.em.exprs, access).filter(|_| target.allows(FastPath::IndirectPrefetch))?;
+        let far_lead = iterations_ahead(target, &self.em.exprs, access);
+        let mut future = self.future(lead)?;
+        let near = self.later(inst.operands[0], &mut future).filter(|later| later.is_looked_up)?;
+        let far = far_lead.and_then(|lead| self.across_programs(inst.operands[0], lead));
+        self.em.prefetch_plan.lookahead.push((access.pointer, far.unwrap_or(near).expr));
+        Some(())
     }
 
     /// `None` inside a branch or a `while`, which may not be reached again.
@@ -49,7 +58,7 @@ impl Walker<'_> {
                 0
             }
             Some(iteration) if self.analysis.first_stop.is_none() => {
-                let [end, step] = iteration.end_and_step;
+                let [_, end, step] = iteration.bounds;
                 let later = (0..lead).fold(iteration.progress.index, |index, _| {
                     let next = b.binary(Binary::Add, index, step);
                     let goes_on = b.compare(Compare::SLt, next, end);
@@ -66,7 +75,7 @@ impl Walker<'_> {
         Some(Future { launch, loop_depth, bindings, visits: 0 })
     }
 
-    fn later(&mut self, value: Value, future: &mut Future) -> Option<Later> {
+    pub(super) fn later(&mut self, value: Value, future: &mut Future) -> Option<Later> {
         if let Some(&known) = future.bindings.get(&value) {
             return Some(known);
         }
@@ -87,10 +96,10 @@ impl Walker<'_> {
             _ => {
                 let operands: Vec<Later> =
                     inst.operands.iter().map(|&operand| self.later(operand, future)).collect::<Option<_>>()?;
-                let bindings = self.expr_of(inst, &Vec::from_iter(operands.iter().map(|operand| operand.expr)))?;
+                let results = self.expr_of(inst, &Vec::from_iter(operands.iter().map(|operand| operand.expr)))?;
                 let looks_up = matches!(inst.op, Op::Tile(TileOp::Load { .. })) && operands[0].changes;
                 Later {
-                    expr: bindings[inst.results.iter().position(|&result| result == value)?],
+                    expr: results[inst.results.iter().position(|&result| result == value)?],
                     changes: operands.iter().any(|operand| operand.changes),
                     is_looked_up: looks_up || operands.iter().any(|operand| operand.is_looked_up),
                 }

@@ -3,6 +3,7 @@
 
 mod atomic_sum;
 mod control;
+mod cursor;
 mod demand;
 mod in_place;
 mod lazy;
@@ -13,11 +14,13 @@ mod reduce;
 mod row_sums;
 mod scan;
 mod serial;
+mod updates;
 
 use oarlock_abi::Polling;
 use oarlock_ir::{
     Binary, Builder, Cast, Compare, Control, Elem, Function, Inst, LoopOp, Op, Region, TileOp, Type, Value,
 };
+use rustc_hash::FxHashMap;
 
 use self::control::Iteration;
 use self::queue::Queue;
@@ -26,7 +29,7 @@ use crate::bits::{self, BitMap};
 use crate::emit::{Emitter, Point};
 use crate::expr::{Access, Expr, Node, Place};
 use crate::notes::Slowdown;
-use crate::schedule::{Nest, is_costly, is_too_large};
+use crate::schedule::{Nest, UpdateStrategy, is_costly, is_too_large};
 
 /// The running program's place in its launch.
 #[derive(Clone, Copy)]
@@ -68,6 +71,8 @@ pub struct Walker<'a> {
     /// Indexed by the kernel's values.
     bindings: Vec<Option<Expr>>,
     queue: Queue,
+    /// For the atomics that are not left to the hardware, by their results.
+    updates: FxHashMap<Value, UpdateStrategy>,
     /// Set while the body of a `for` is walked, but not the regions within it.
     iteration: Option<Iteration>,
     /// How many regions are being walked, the kernel's body among them.
@@ -99,11 +104,13 @@ impl<'a> Walker<'a> {
             launch,
             bindings,
             queue: Queue::default(),
+            updates: FxHashMap::default(),
             iteration: None,
             regions: 0,
             enclosing_wait: None,
         };
         walker.bind_scalars(&kernel.body.args, arguments);
+        walker.updates = walker.update_strategies();
         walker.walk(&kernel.body, None);
         walker.flush();
     }
@@ -226,7 +233,9 @@ impl<'a> Walker<'a> {
             return self.bind_scalars(&inst.results, &value);
         }
         let mut expr = self.expr_of(inst, &operands).expect("a load has an expression")[0];
-        self.look_ahead(inst, expr);
+        if let Some(access) = self.em.exprs.as_load(expr) {
+            self.look_ahead(inst, access);
+        }
         if volatile || !self.analysis.can_defer(inst) {
             if self.em.exprs[expr].bits != 0 && !volatile {
                 self.em.note(inst.loc, Slowdown::Buffered);

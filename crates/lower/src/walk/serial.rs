@@ -13,7 +13,7 @@ use crate::schedule::{Nest, Reduction, Writeback};
 impl<'a> Walker<'a> {
     /// Runs `body` on each lane of `operands` in order, with the lane's number. It returns that lane of each of
     /// the instruction's results, if `results` are wanted.
-    fn each_lane(
+    pub(super) fn each_lane(
         &mut self,
         lanes: u32,
         operands: &[Expr],
@@ -57,6 +57,11 @@ impl<'a> Walker<'a> {
     }
 
     pub(super) fn atomic(&mut self, inst: &Inst, atomic: Atomic, ordering: Ordering) {
+        if let Atomic::Update(op) = atomic
+            && let Some(&strategy) = self.updates.get(&inst.results[0])
+        {
+            return self.update(inst, op, strategy);
+        }
         let (lanes, operands) = (self.lanes_of(inst, "an atomic"), self.get_all(&inst.operands));
         let is_used = inst.results.iter().any(|&result| !self.analysis[result].uses.is_empty());
         if let (Atomic::Update(Binary::FAdd), &[pointer, term, mask]) = (atomic, &operands[..])

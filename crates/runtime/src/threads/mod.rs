@@ -12,6 +12,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::Error;
+use crate::atomics::Arbiter;
 use lent::Lender;
 pub use lent::{ParallelFor, set_parallel_for};
 pub use pool::wait_until;
@@ -64,6 +65,10 @@ pub fn run_exact(threads: usize, job: Job, lead: &dyn Fn(usize)) -> Result<(), E
     }
     lead(1);
     Ok(())
+}
+
+pub fn arbiter() -> &'static Arbiter {
+    &Process::current().arbiter
 }
 
 /// How many threads a launch from this thread may use.

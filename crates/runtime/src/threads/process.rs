@@ -9,12 +9,14 @@ use super::openmp::{Finder, OpenMp};
 use super::pool::Pool;
 use super::{MAX_THREADS, threads_from_environment};
 use crate::Error;
+use crate::atomics::Arbiter;
 
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
 static FORKED: AtomicBool = AtomicBool::new(false);
 
 pub struct Process {
     pub pool: Pool,
+    pub arbiter: Arbiter,
     /// The cores that affinity and cgroup limits allow.
     pub cores: usize,
     pub threads_from_environment: Result<Option<usize>, Error>,
@@ -31,6 +33,7 @@ impl Process {
             unsafe { libc::atexit(at_exit) };
             let process = Box::leak(Box::new(Process {
                 pool: Pool::default(),
+                arbiter: Arbiter::default(),
                 cores: thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS),
                 threads_from_environment: threads_from_environment(),
                 finder: (!FORKED.load(Relaxed) && !forked_without_exec()).then(Finder::default),

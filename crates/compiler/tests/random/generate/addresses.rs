@@ -1,6 +1,6 @@
 //! Tiles of pointers, spelt in many ways, and the loads through them.
 
-use oarlock_ir::{Binary::*, Cast, Control, Elem, Shape, TileOp, Type, Value};
+use oarlock_ir::{Binary::*, Cast, Control, Elem, Shape, TileOp, Type, Unary, Value};
 
 use super::{Generator, Want};
 use crate::case::Argument;
@@ -62,7 +62,7 @@ impl Generator {
         let ty = self.b.ty(line);
         let size = i64::from(ty.lanes());
         let some = self.rng.between(1, 2 * size);
-        match self.rng.below(if lanes == Lanes::Free { 13 } else { 3 }) {
+        match self.rng.below(if lanes == Lanes::Free { 16 } else { 3 }) {
             0 => {
                 let last = self.uniform(ty, size - 1);
                 self.b.binary(Sub, last, line)
@@ -86,8 +86,35 @@ impl Generator {
             }
             7 => self.split(line),
             8..11 => self.mangle(line),
+            11..14 => self.folded(line),
             _ => self.value(Want::small(Elem::I32, ty.shape)),
         }
+    }
+
+    /// Reflects and clamps a coordinate a few times over, as padding does.
+    pub(super) fn folded(&mut self, mut line: Value) -> Value {
+        let size = i64::from(self.b.ty(line).lanes());
+        for _ in 0..self.rng.between(1, 4) {
+            let (near, far) = (self.rng.between(0, 5), self.rng.between(0, size + 2));
+            let edge = if self.odd() && self.odd() { i64::from(i32::MIN) + near } else { self.rng.pick(&[near, far]) };
+            let edge = self.uniform(self.b.ty(line), edge);
+            line = match self.rng.below(7) {
+                0 | 1 => {
+                    let moved = self.b.binary(Sub, line, edge);
+                    self.b.unary(Unary::Abs, moved)
+                }
+                2 | 3 => {
+                    let back = self.b.binary(Sub, edge, line);
+                    let distance = self.b.unary(Unary::Abs, back);
+                    self.b.binary(Sub, edge, distance)
+                }
+                _ => {
+                    let op = self.rng.pick(&[SMin, SMax, SMin, SMax, UMin, UMax]);
+                    self.commuted(op, line, edge)
+                }
+            };
+        }
+        line
     }
 
     /// Any chain of integer ops with uniform operands, in any width, where much of it wraps.

@@ -8,6 +8,7 @@ mod addresses;
 mod control;
 mod dots;
 mod idioms;
+mod irregular;
 mod masks;
 mod reductions;
 mod statements;
@@ -113,11 +114,18 @@ impl Generator {
             self.shapes.push(shape);
             self.elems.push(if self.rng.percent(50) { common } else { self.rng.pick(&ELEMS) });
         }
-        self.statements();
-        if self.rng.percent(25) {
-            self.idiom();
+        let only_idioms = std::env::var_os("OARLOCK_TEST_IDIOMS").is_some();
+        if !only_idioms {
+            self.statements();
         }
-        self.output();
+        match self.rng.below(if only_idioms { 4 } else { 12 }) {
+            0 | 4 | 5 => self.idiom(),
+            1..4 => self.irregular(),
+            _ => {}
+        }
+        if !only_idioms {
+            self.output();
+        }
         let Generator { b, mut rng, arguments, grid, aliased, contract, .. } = self;
         let mut function = b.finish();
         remove_dead_code(&mut function);

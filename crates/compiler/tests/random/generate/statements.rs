@@ -125,7 +125,8 @@ impl Generator {
         };
         let types = vec![want.of(elem).ty; usize::from(kind != Atomic::Store)];
         let old = self.b.push(TileOp::Atomic(kind, ordering).into(), &operands, &types, vec![]);
-        if !shared && self.rng.percent(70) {
+        // Float sums whose results are unused may take another order.
+        if !shared && (elem.is_float() || self.rng.percent(70)) {
             old.into_iter().for_each(|old| self.write(old));
         }
     }
