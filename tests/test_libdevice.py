@@ -80,3 +80,40 @@ def test_inline_ptx_takes_lanes_in_pairs():
     x, out = torch.arange(-8, 8, dtype=torch.float16), torch.empty(16, dtype=torch.float16)
     kernel[(1,)](x, out)
     assert torch.equal(out, x.exp2())
+
+
+@pytest.mark.parametrize("size", [4, 64])
+def test_inline_ptx_unpacks_four_lanes_into_several_registers(size):
+    @triton.jit
+    def kernel(x, y, sums, low, SIZE: tl.constexpr):
+        i = tl.arange(0, SIZE)
+        text: tl.constexpr = """{
+            .reg .b8 b<4>;
+            .reg .f32 t;
+            mov.b32 {b0, b1, b2, b3}, $5;
+            cvt.rn.f32.s8 t, b0; add.f32 $0, t, $6;
+            cvt.rn.f32.s8 t, b1; add.f32 $1, t, $7;
+            cvt.rn.f32.s8 t, b2; add.f32 $2, t, $8;
+            cvt.rn.f32.s8 t, b3; add.f32 $3, t, $9;
+            and.b32 $4, $5, 0x0f0f0f0f;
+        }"""
+        operands = [tl.load(x + i), tl.load(y + i)]
+        a, b = tl.inline_asm_elementwise(text, "=r,=r,=r,=r,=r,r,r,r,r,r", operands, (tl.float32, tl.int8), True, 4)
+        tl.store(sums + i, a)
+        tl.store(low + i, b)
+
+    x, y = torch.randint(-128, 128, [size], dtype=torch.int8), torch.randn(size)
+    sums, low = torch.empty_like(y), torch.empty_like(x)
+    kernel[(1,)](x, y, sums, low, size)
+    assert torch.equal(sums, x + y) and torch.equal(low, x & 15)
+
+
+def test_tritons_own_ptx_reads_the_clock():
+    @triton.jit
+    def kernel(out):
+        tl.store(out, tl.extra.cuda.globaltimer())
+
+    times = torch.zeros(2, dtype=torch.int64)
+    for index in range(2):
+        kernel[(1,)](times[index:])
+    assert 0 < times[0] < times[1]

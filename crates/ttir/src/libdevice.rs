@@ -1,6 +1,6 @@
 //! The functions of CUDA's libdevice, which arrive as `tt.extern_elementwise`.
 
-mod integer;
+pub mod integer;
 pub mod rounding;
 
 use oarlock_ir::{Binary, Builder, Cast, Compare, Elem, MathFn, Pointwise, Type, Unary, Value};

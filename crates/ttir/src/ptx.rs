@@ -1,163 +1,194 @@
-//! The one-instruction forms of inline PTX that have a meaning on any machine.
+//! Inline PTX that has a meaning on any machine: straight-line code on registers, with no memory access and no
+//! knowledge of threads. Each register becomes a tile of integers.
 
-use oarlock_ir::{Binary, Builder, Cast, Compare, Elem, MathFn, Pointwise, Type, Unary, Value};
+mod compare;
+mod convert;
+mod float;
+mod integer;
+mod registers;
+mod statement;
 
-use crate::libdevice::rounding::{self, Mode};
-use crate::libdevice::{bits, compare_magnitude, copy_sign, saturate};
+use oarlock_ir::{Builder, Cast, Elem, Shape, TileOp, Type, Value};
 
-/// `None` if the text is not understood. Operands and results have one shape, and the text handles `pack` lanes
-/// at a time.
-pub fn inline_asm(b: &mut Builder, text: &str, pack: u32, operands: &[Value], results: &[Type]) -> Option<Vec<Value>> {
-    let statement = text.trim_matches(|c: char| c.is_whitespace() || "{};".contains(c));
-    let (mnemonic, arguments) = statement.split_once(char::is_whitespace)?;
-    let arguments: Vec<&str> = arguments.split(',').map(str::trim).collect();
-    let (instruction, ["$0", sources @ ..], &[result]) = (Instruction::parse(mnemonic)?, &arguments[..], results)
+use self::registers::{Format, Registers, join_bits, split_bits};
+use self::statement::{Item, Statement};
+use crate::libdevice::bits;
+
+/// These bound the operations that one text can become.
+const MAX_PACK: u32 = 64;
+const MAX_ITEMS: usize = 1024;
+
+/// Operands and results have one shape, and the text handles `pack` lanes at a time. The error is the part of the text
+/// that is not understood.
+pub fn inline_asm(
+    b: &mut Builder,
+    text: &str,
+    constraints: &str,
+    pack: u32,
+    operands: &[Value],
+    results: &[Type],
+) -> Result<Vec<Value>, String> {
+    let code = statement::without_comments(text);
+    let items = statement::parse(&code).filter(|items| items.len() <= MAX_ITEMS).ok_or(text)?;
+    let shape = results.first().filter(|_| pack.is_power_of_two() && pack <= MAX_PACK).ok_or(text)?.shape;
+    if let Some(value) = lane_by_lane(b, &items, pack, operands, results) {
+        return Ok(vec![value]);
+    }
+    let mut registers = bind(b, constraints, pack, shape, operands, results).ok_or(text)?;
+    for item in &items {
+        match item {
+            Item::Open => registers.open(),
+            Item::Close => registers.close().ok_or(text)?,
+            Item::Statement(statement) => run(b, &mut registers, statement).ok_or(statement.text)?,
+        }
+    }
+    let mut names = (0..).map(|number| format!("${number}"));
+    let mut result = |ty: &Type| {
+        let (count, mut lanes) = (lanes_in_register(ty.elem, pack), vec![]);
+        for name in names.by_ref().take((pack / count) as usize) {
+            let word = registers.last_value(b, &name, integer_of(ty.elem.bits() * count)?)?;
+            lanes.extend(split_bits(b, word, count)?);
+        }
+        let joined = interleave(b, &lanes, shape);
+        Some(b.cast(Cast::Bitcast, joined, ty.elem))
+    };
+    results.iter().map(&mut result).collect::<Option<_>>().ok_or_else(|| text.into())
+}
+
+/// One instruction on pairs of halves, with a lane in each half, needs no packing.
+fn lane_by_lane(b: &mut Builder, items: &[Item], pack: u32, operands: &[Value], results: &[Type]) -> Option<Value> {
+    let mut statements = items.iter().filter_map(|item| if let Item::Statement(it) = item { Some(it) } else { None });
+    let (statement, None, &[result]) = (statements.next()?, statements.next(), results) else { return None };
+    let (instruction, ["$0", sources @ ..]) = (float::Instruction::parse(statement.mnemonic)?, &statement.operands[..])
     else {
         return None;
     };
-    let ty = result.with_elem(instruction.elem);
-    let register_bits = instruction.elem.bits() * instruction.lanes;
-    let source = |source: &&str| match source.strip_prefix('$') {
-        Some(number) => operands.get(number.parse::<usize>().ok()?.checked_sub(1)?).copied(),
-        None => immediate(b, source, ty),
-    };
-    let sources: Vec<Value> = sources.iter().map(source).collect::<Option<_>>()?;
-    let fills_register = |ty: &Type| ty.elem.bits().checked_mul(pack) == Some(register_bits);
-    if !fills_register(&result) || !b.types(&sources).iter().all(fills_register) {
+    let is_half = |elem: Elem| elem.bits() == 16;
+    if (instruction.lanes, pack) != (2, 2) || statement.guard.is_some() || !is_half(result.elem) {
         return None;
     }
-    let value = match result.elem.bits() / instruction.elem.bits() {
-        1 => {
-            let sources: Vec<Value> = sources.iter().map(|&source| b.cast(Cast::Bitcast, source, ty.elem)).collect();
-            instruction.apply(b, &sources)?
-        }
-        2 => instruction.apply_to_halves(b, &sources)?,
-        _ => return None,
+    let mut source = |name: &&str| {
+        let &operand = operands.get(name.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)?)?;
+        is_half(b.ty(operand).elem).then(|| b.cast(Cast::Bitcast, operand, instruction.elem))
     };
-    Some(vec![b.cast(Cast::Bitcast, value, result.elem)])
+    let sources: Vec<Value> = sources.iter().map(&mut source).collect::<Option<_>>()?;
+    let value = instruction.apply(b, &sources)?;
+    Some(b.cast(Cast::Bitcast, value, result.elem))
 }
 
-/// PTX writes a float's bits after `0f` or `0d`, and has no constants of narrower types.
-fn immediate(b: &mut Builder, text: &str, ty: Type) -> Option<Value> {
-    let hex = |digits| u64::from_str_radix(digits, 16).ok();
-    match (text.split_at_checked(2), ty.elem) {
-        (Some(("0f" | "0F", digits)), Elem::F32) if digits.len() == 8 => Some(b.constant(ty, hex(digits)?)),
-        (Some(("0d" | "0D", digits)), Elem::F64) if digits.len() == 16 => Some(b.constant(ty, hex(digits)?)),
-        (_, Elem::F32 | Elem::F64) if text.contains('.') => Some(b.float(ty, text.parse().ok()?)),
-        _ => None,
+/// Triton puts as many lanes into a register as fit in 32 bits.
+fn lanes_in_register(elem: Elem, pack: u32) -> u32 {
+    (32 / elem.bits()).clamp(1, pack)
+}
+
+fn integer_of(bits: u32) -> Option<Elem> {
+    [Elem::I1, Elem::I8, Elem::I16, Elem::I32, Elem::I64].into_iter().find(|elem| elem.bits() == bits)
+}
+
+/// Makes the registers `$0`, `$1` and so on: the results' first, then the operands'.
+fn bind(
+    b: &mut Builder,
+    constraints: &str,
+    pack: u32,
+    shape: Shape,
+    operands: &[Value],
+    results: &[Type],
+) -> Option<Registers> {
+    let mut contents: Vec<(Elem, Option<Value>)> = vec![];
+    for ty in results {
+        let count = lanes_in_register(ty.elem, pack);
+        contents.extend(vec![(integer_of(ty.elem.bits() * count)?, None); (pack / count) as usize]);
     }
-}
-
-struct Instruction<'a> {
-    name: &'a str,
-    elem: Elem,
-    /// How many values a register holds.
-    lanes: u32,
-    mode: Option<Mode>,
-    flushes: bool,
-    saturates: bool,
-    passes_nan: bool,
-}
-
-impl<'a> Instruction<'a> {
-    fn parse(mnemonic: &'a str) -> Option<Instruction<'a>> {
-        let (rest, type_name) = mnemonic.rsplit_once('.')?;
-        let (elem, lanes) = match type_name {
-            "f16" => (Elem::F16, 1),
-            "f16x2" => (Elem::F16, 2),
-            "bf16" => (Elem::BF16, 1),
-            "bf16x2" => (Elem::BF16, 2),
-            "f32" => (Elem::F32, 1),
-            "f64" => (Elem::F64, 1),
+    for &operand in operands {
+        let operand = bits(b, operand);
+        for lanes in deinterleave(b, operand, pack).chunks(lanes_in_register(b.ty(operand).elem, pack) as usize) {
+            let word = join_bits(b, lanes)?;
+            contents.push((b.ty(word).elem, Some(word)));
+        }
+    }
+    let mut registers = Registers::new(if shape.size() < pack || pack == 1 { shape } else { packs(shape, pack) });
+    let mut letters = constraints.split(',').map(|constraint| constraint.trim().trim_start_matches(['=', '&']));
+    for (number, (natural, value)) in contents.into_iter().enumerate() {
+        let elem = match letters.next().unwrap_or_default() {
+            "b" => Elem::I1,
+            "h" => Elem::I16,
+            "r" | "f" => Elem::I32,
+            "l" | "d" => Elem::I64,
+            "" | "c" | "n" => natural,
             _ => return None,
         };
-        let (name, modifiers) =
-            if mnemonic == TO_TF32 { (TO_TF32, "") } else { rest.split_once('.').unwrap_or((rest, "")) };
-        let mut parsed =
-            Instruction { name, elem, lanes, mode: None, flushes: false, saturates: false, passes_nan: false };
-        for modifier in modifiers.split_terminator('.') {
-            match modifier {
-                // The exact result is within what an approximate instruction promises.
-                "approx" | "full" => {}
-                "ftz" => parsed.flushes = true,
-                "sat" => parsed.saturates = true,
-                "NaN" => parsed.passes_nan = true,
-                _ => {
-                    parsed.mode =
-                        Some(Mode::named(modifier).filter(|&mode| mode == Mode::Nearest || elem.bits() >= 32)?)
-                }
-            }
+        (natural.bits() <= elem.bits()).then_some(())?;
+        registers.declare(format!("${number}"), elem, value.map(|value| b.resize(Cast::ZExt, value, elem)));
+    }
+    Some(registers)
+}
+
+fn packs(shape: Shape, pack: u32) -> Shape {
+    Shape::new(&[shape.size() / pack])
+}
+
+/// For each position in a pack, its lanes. A tile that is smaller than a pack fills every position.
+fn deinterleave(b: &mut Builder, tile: Value, pack: u32) -> Vec<Value> {
+    let Type { elem, shape } = b.ty(tile);
+    if pack == 1 || shape.size() < pack {
+        return vec![tile; pack as usize];
+    }
+    let pairs = b.op(TileOp::Reshape, &[tile], Type::tile(elem, &[shape.size() / 2, 2]));
+    let halves = b.push(TileOp::Split.into(), &[pairs], &[Type::tile(elem, &[shape.size() / 2]); 2], vec![]);
+    let [even, odd] = [halves[0], halves[1]].map(|half| deinterleave(b, half, pack / 2));
+    even.into_iter().zip(odd).flat_map(<[Value; 2]>::from).collect()
+}
+
+/// Undoes [`deinterleave`].
+fn interleave(b: &mut Builder, positions: &[Value], shape: Shape) -> Value {
+    if positions.len() == 1 || (shape.size() as usize) < positions.len() {
+        return positions[0];
+    }
+    let (elem, half) = (b.ty(positions[0]).elem, shape.size() / 2);
+    let halves = [0, 1].map(|first| {
+        let alternate: Vec<Value> = positions[first..].iter().step_by(2).copied().collect();
+        interleave(b, &alternate, Shape::new(&[half]))
+    });
+    let pairs = b.op(TileOp::Join, &halves, Type::tile(elem, &[half, 2]));
+    b.op(TileOp::Reshape, &[pairs], Type { elem, shape })
+}
+
+fn run(b: &mut Builder, registers: &mut Registers, statement: &Statement) -> Option<()> {
+    let words: Vec<&str> = statement.mnemonic.split('.').collect();
+    match words[..] {
+        // A launch ends before the next begins, and a sleep may take no time.
+        ["griddepcontrol", _] | ["nanosleep", _] => return Some(()),
+        ["", "reg", ..] => return registers.declare_all(statement),
+        _ => {}
+    }
+    let (destination, sources) = statement.operands.split_first()?;
+    let format = Format::named(words.last()?)?;
+    let mut read = |b: &mut Builder, index: usize, elem| registers.read(b, sources.get(index)?, elem);
+    let (value, signed) = match (&words[..words.len() - 1], sources.len()) {
+        (["mov"], 1) => (read(b, 0, format.whole())?, false),
+        (["selp"], 3) => {
+            let (yes, no) = (read(b, 0, format.whole())?, read(b, 1, format.whole())?);
+            let condition = read(b, 2, Elem::I1)?;
+            (b.select(condition, yes, no), false)
         }
-        Some(parsed)
-    }
-
-    fn apply(&self, b: &mut Builder, sources: &[Value]) -> Option<Value> {
-        // These two give 1 for a subnormal as for a zero.
-        let flushes_sources = self.flushes && !matches!(self.name, "ex2" | "cos");
-        let sources: Vec<Value> = sources.iter().map(|&x| if flushes_sources { flush(b, x) } else { x }).collect();
-        let value = match (self.plain_op(sources.len()), self.name, &sources[..]) {
-            (Some(op), _, &[first, ..]) if self.mode.is_none() => b.op(op, &sources, b.ty(first)),
-            (_, TO_TF32, &[x]) => round_to_tf32(b, x),
-            _ => rounding::arithmetic(b, self.name, self.mode.unwrap_or(Mode::Nearest), &sources)?,
-        };
-        let value = if self.flushes { flush(b, value) } else { value };
-        Some(if self.saturates { saturate(b, value) } else { value })
-    }
-
-    fn plain_op(&self, sources: usize) -> Option<Pointwise> {
-        Some(match (self.name, sources) {
-            ("ex2", 1) => Pointwise::Math(MathFn::Exp2),
-            ("lg2", 1) => Pointwise::Math(MathFn::Log2),
-            ("sin", 1) => Pointwise::Math(MathFn::Sin),
-            ("cos", 1) => Pointwise::Math(MathFn::Cos),
-            ("tanh", 1) => Pointwise::Math(MathFn::Tanh),
-            ("rsqrt", 1) => Pointwise::Math(MathFn::Rsqrt),
-            ("abs", 1) => Pointwise::Unary(Unary::FAbs),
-            ("neg", 1) => Pointwise::Unary(Unary::FNeg),
-            ("min", 2) => Pointwise::Binary(if self.passes_nan { Binary::FMinimum } else { Binary::FMinNum }),
-            ("max", 2) => Pointwise::Binary(if self.passes_nan { Binary::FMaximum } else { Binary::FMaxNum }),
-            _ => return None,
-        })
-    }
-
-    /// Where each 32-bit lane holds a pair.
-    fn apply_to_halves(&self, b: &mut Builder, sources: &[Value]) -> Option<Value> {
-        let [low, high] = [0, 16].map(|shift| {
-            let half = |&pair: &Value| {
-                let word = bits(b, pair);
-                let shifted = b.binary_int(Binary::LShr, word, shift);
-                let half = b.cast(Cast::Trunc, shifted, Elem::I16);
-                b.cast(Cast::Bitcast, half, self.elem)
-            };
-            let halves: Vec<Value> = sources.iter().map(half).collect();
-            let value = self.apply(b, &halves)?;
-            let half = bits(b, value);
-            let word = b.cast(Cast::ZExt, half, Elem::I32);
-            Some(b.binary_int(Binary::Shl, word, shift))
-        });
-        Some(b.binary(Binary::Or, low?, high?))
-    }
-}
-
-const TO_TF32: &str = "cvt.rna.tf32.f32";
-
-/// To ten bits of mantissa, with ties away from zero.
-fn round_to_tf32(b: &mut Builder, x: Value) -> Value {
-    let (word, is_nan) = (bits(b, x), b.compare(Compare::FUnordered, x, x));
-    let raised = b.binary_int(Binary::Add, word, 0x1000);
-    let kept = b.binary_int(Binary::And, raised, !0x1fff);
-    let rounded = b.cast(Cast::Bitcast, kept, Elem::F32);
-    b.select(is_nan, x, rounded)
-}
-
-/// Turns a subnormal into a zero of its sign.
-fn flush(b: &mut Builder, x: Value) -> Value {
-    let least_normal = match b.ty(x).elem {
-        Elem::F16 => 1.0 / 16384.0,
-        Elem::F64 => f64::MIN_POSITIVE,
-        _ => f32::MIN_POSITIVE.into(),
+        (["setp", modifiers @ ..], count) => (compare::setp(b, modifiers, format, count, &mut read)?, false),
+        (["cvt", modifiers @ .., to], count) if *to != "tf32" => {
+            let to = Format::named(to)?;
+            (convert::cvt(b, modifiers, to, format, count, &mut read)?, to.signed)
+        }
+        (name, count) if format.elem.is_int() => (integer::apply(b, name, format, count, &mut read)?, format.signed),
+        (_, count) => {
+            let instruction = float::Instruction::parse(statement.mnemonic)?;
+            let sources: Vec<Vec<Value>> =
+                (0..count).map(|index| format.lanes_of(b, index, &mut read)).collect::<Option<_>>()?;
+            let lane = |lane| instruction.apply(b, &sources.iter().map(|source| source[lane]).collect::<Vec<_>>());
+            let lanes: Vec<Value> = (0..format.lanes as usize).map(lane).collect::<Option<_>>()?;
+            (join_bits(b, &lanes)?, false)
+        }
     };
-    let (tiny, zero) = (compare_magnitude(b, Compare::FLt, x, least_normal), b.constant(b.ty(x), 0));
-    let signed_zero = copy_sign(b, zero, x);
-    b.select(tiny, signed_zero, x)
+    let guard = match statement.guard {
+        Some(name) => Some(registers.read(b, name, Elem::I1)?),
+        None => None,
+    };
+    registers.write(b, destination, value, signed, guard)
 }

@@ -73,8 +73,9 @@ fn lane_operands(b: &mut Builder, instance: &Instance) -> Result<Vec<Value>> {
 fn inline_asm(b: &mut Builder, instance: &Instance) -> Result<Vec<Value>> {
     let (text, pack) = (instance.op.text("asm_string")?, instance.op.int("packed_element")?);
     let operands = lane_operands(b, instance)?;
-    ptx::inline_asm(b, text, pack, &operands, &instance.types).ok_or_else(|| {
-        let words: Vec<&str> = text.split_whitespace().collect();
+    let constraints = instance.op.text("constraints").unwrap_or_default();
+    ptx::inline_asm(b, text, constraints, pack, &operands, &instance.types).map_err(|part| {
+        let words: Vec<&str> = part.split_whitespace().collect();
         format!("this inline GPU assembly cannot run on the CPU: {}", words.join(" ")).into()
     })
 }

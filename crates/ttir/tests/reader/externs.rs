@@ -114,16 +114,74 @@ fn one_instruction_of_ptx_has_its_meaning() {
 }
 
 #[test]
+fn ptx_on_integers_and_predicates_has_its_meaning() {
+    let softplus = "{ .reg .pred p; setp.gt.f32 p, $1, 15.; @p mov.f32 $0, $1; // A large input stays.\\0A \
+                    @!p ex2.approx.ftz.f32 $0, $1; @!p add.f32 $0, $0, 1.0; @!p lg2.approx.ftz.f32 $0, $0; }";
+    let setp = |test: &str| format!("{{ .reg.pred p; setp.{test} p, $1, $2; selp.b32 $0, 1, 0, p; }}");
+    let nan = [f32(f32::NAN), f32(1.0)];
+    let cases: &[(&str, &[Number], Number)] = &[
+        ("mov.b32 $0, $1;", &[f32(1.5)], f32(1.5)),
+        ("mov.f32 $0, 0f3F800000", &[], f32(1.0)),
+        ("mov.s32 $0, -010;", &[], i32(-8)),
+        ("griddepcontrol.wait; /* $0 */", &[], i32(0)),
+        (softplus, &[f32(0.0)], f32(1.0)),
+        (softplus, &[f32(200.0)], f32(200.0)),
+        ("{ .reg .b16 h<2>; mov.b32 {h0, h1}, $1; mov.b32 $0, {h1, h0}; }", &[i32(0x1111_2222)], i32(0x2222_1111)),
+        ("mov.b64 {_, $0}, $1;", &[i64(7 << 32)], i32(7)),
+        ("{ .reg .b32 t; mov.b32 t, 1; { .reg .b32 t; mov.b32 t, 2; } mov.b32 $0, t; }", &[], i32(1)),
+        (&setp("lt.s32"), &[i32(-1), i32(0)], i32(1)),
+        (&setp("lt.u32"), &[i32(-1), i32(0)], i32(0)),
+        (&setp("ge.s32"), &[i32(3), i32(3)], i32(1)),
+        (&setp("ne.f32"), &nan, i32(0)),
+        (&setp("neu.f32"), &nan, i32(1)),
+        (&setp("ltu.f32"), &[f32(1.0), f32(1.0)], i32(0)),
+        (&setp("num.f32"), &nan, i32(0)),
+        ("shl.b32 $0, $1, 3;", &[i32(5)], i32(40)),
+        ("shr.s32 $0, $1, 99;", &[i32(-5)], i32(-1)),
+        ("shr.u64 $0, $1, $2;", &[i64(-1), i32(63)], i64(1)),
+        ("mul.hi.s32 $0, $1, $2;", &[i32(-3), i32(1 << 30)], i32(-1)),
+        ("mad.wide.u32 $0, $1, $1, $2;", &[i32(-1), i64(1)], i64(0xffff_fffe_0000_0002)),
+        ("popc.b64 $0, $1;", &[i64(-1)], i32(64)),
+        ("lop3.b32 $0, 0xf0, 0xcc, 0xaa, 0x6a;", &[], i32(0x6a)),
+        ("lop3.b32 $0, $1, 0x000f000f, 0x64006400, 0xea;", &[i32(0x1234_5678)], i32(0x6404_6408)),
+        ("prmt.b32 $0, $1, $2, 0x8b37;", &[i32(0x8322_1100), i32(0x7766_5544)], i32(0x00ff_8377)),
+        ("bfe.u32 $0, $1, 4, 4;", &[i32(0x1e0)], i32(14)),
+        ("bfe.s32 $0, $1, 4, 4;", &[i32(0x1e0)], i32(-2)),
+        ("bfe.s32 $0, $1, 28, 40;", &[i32(0x9000_0000)], i32(-7)),
+        ("bfe.s32 $0, $1, 4, 0;", &[i32(-1)], i32(0)),
+        ("bfi.b32 $0, $1, $2, 8, 4;", &[i32(0xfa), i32(0x1111)], i32(0x1a11)),
+        ("cvt.rni.f32.f32 $0, $1;", &[f32(2.5)], f32(2.0)),
+        ("cvt.rmi.s32.f32 $0, $1;", &[f32(-0.5)], i32(-1)),
+        ("cvt.rni.sat.s8.f32 $0, $1;", &[f32(-300.0)], i32(-128)),
+        ("cvt.rn.f32.s8 $0, $1;", &[i32(0x1fe)], f32(-2.0)),
+        ("cvt.u64.s32 $0, $1;", &[i32(-2)], i64(-2)),
+        ("cvt.rz.f16.f32 $0, $1;", &[f32(1e9)], ("f16", 0x7bff)),
+        ("cvt.rn.bf16x2.f32 $0, $1, $2;", &[f32(1.0), f32(2.0)], i32(0x3f80_4000)),
+        ("cvt.rn.satfinite.e5m2x2.f32 $0, $1, $2;", &[f32(f32::INFINITY), f32(-1.0)], ("i16", 0x7bbc)),
+        ("cvt.rn.f16x2.e4m3x2 $0, $1;", &[("i16", 0x38c0)], i32(0x3c00_c000)),
+    ];
+    for &(text, operands, (ty, expected)) in cases {
+        assert_eq!(result(&assembly(text, operands, ty)), [expected], "{text}");
+    }
+}
+
+#[test]
 fn other_ptx_is_refused() {
     let texts = [
-        "ex2.approx.f32 $0, $1; ex2.approx.f32 $0, $0;",
+        "ex2.approx.f32 $0, $1; bra done;",
+        "mov.u32 $0, %laneid;",
+        "ld.global.f32 $0, [$1];",
+        "shfl.sync.bfly.b32 $0, $1, 1, 31, -1;",
+        "mov.b32 $0, $1; }",
+        "mov.b32 $0, {$1, $1, $1};",
         "ex2.approx.f32 $0, $2;",
         "ex2.approx.f32 $1, $0;",
         "ex2.approx.f64 $0, $1;",
         "ex2.rz.f32 $0, $1;",
         "fma.rn.relu.f32 $0, $1, $1, $1;",
-        "cvt.rni.f32.f32 $0, $1;",
-        "shl.b32 $0, $1, 3;",
+        "cvt.sat.s8.s32 $0, $1;",
+        "add.sat.s32 $0, $1, 3;",
+        "prmt.b32.f4e $0, $1, $1, 1;",
     ];
     for text in texts {
         let error = oarlock_ttir::read(&module(&assembly(text, &[f32(1.0)], "f32").concat(), "")).unwrap_err();

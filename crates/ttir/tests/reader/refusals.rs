@@ -30,7 +30,7 @@ fn errors_name_the_users_line_and_the_op() {
     assert!(at(&op("r", "arith.addf", "%n, %n", "", "i32")).contains("kernel.py:7: `fadd`"));
     assert!(at(&op("r", "tt.extern_elementwise", "%n", "symbol = \"mine\"", "i32")).contains("`mine`"));
     let assembly = "asm_string = \"bar.sync 0;\", packed_element = 1 : i32";
-    assert!(at(&op("r", "tt.elementwise_inline_asm", "", assembly, "i32")).ends_with("bar.sync 0;"));
+    assert!(at(&op("r", "tt.elementwise_inline_asm", "", assembly, "i32")).ends_with("bar.sync 0"));
     assert!(read("module {}").unwrap_err().message.contains("generic form"));
 }
 
