@@ -4,6 +4,8 @@ import sys
 from typing import Any
 
 FRAMEWORKS = frozenset({"numpy", "ml_dtypes", "torch", "paddle"})
+# By DLPack's code for a kind of device. The second is CUDA's managed memory.
+DLPACK_GPUS = {2: "cuda", 13: "cuda", 10: "hip"}
 LIBRARIES = frozenset({"oarlock", "triton", *FRAMEWORKS, *sys.stdlib_module_names})
 
 

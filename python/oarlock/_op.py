@@ -277,6 +277,8 @@ class Op(OpaqueToPaddle):
                 if package == "torch" and kind not in shortcuts:
                     _symbolic_nestings[kind] = importlib.import_module("oarlock.torch._shapes").nesting
                 return _callers.setdefault(kind, found)
+        if hasattr(kind, "__dlpack__"):
+            return _callers.setdefault(kind, importlib.import_module("oarlock._dlpack").call)
         name = self._parameters[index].name
         raise TypeError(f"{self.name}: {name} must be a NumPy, PyTorch or Paddle tensor, not {kind.__name__}")
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from . import _native
+from ._frameworks import DLPACK_GPUS, FRAMEWORKS
 
 _LEVELS = ("baseline", "avx2", "avx512", "avx512bf16", "neon")
 _X86 = [f"cpu:{level}" for level in _LEVELS if level != "neon"]
@@ -121,4 +122,9 @@ def _gpu_of(tensor: Any) -> tuple[str, int] | None:
         import paddle
 
         return "hip" if paddle.is_compiled_with_rocm() else "cuda", tensor.place.gpu_device_id()
-    return place if "oarlock" in packages and isinstance(place, tuple) else None
+    if "oarlock" in packages and isinstance(place, tuple):
+        return place
+    if packages.isdisjoint(FRAMEWORKS) and hasattr(tensor, "__dlpack_device__"):
+        kind, index = tensor.__dlpack_device__()
+        return (DLPACK_GPUS[kind], index) if kind in DLPACK_GPUS else None
+    return None

@@ -13,6 +13,7 @@ import types
 import zipfile
 from pathlib import Path
 
+import arrays
 import numpy as np
 import oarlock
 import pytest
@@ -153,6 +154,33 @@ def test_a_warm_call_stays_on_the_callers_device_and_stream_and_never_waits(driv
     warm = {call: after - before for call, before, after in zip(CALLS, *counts[1:], strict=True) if after != before}
     assert warm == {"allocate": 1, "zero": 1, "launch": 2}
     close(y, expected_norm(X))
+
+
+def test_another_librarys_array_is_worked_on_in_its_stream_with_no_wait(driver, bundle, monkeypatch):
+    op, stream = oarlock.load(bundle), driver.stream(1)
+    x, y = (arrays.Array(X, (driver.backend, 1)) for _ in range(2))
+    op(put(driver, X, 1))
+    monkeypatch.setattr(arrays, "stream", stream.value)
+    arrays.spare.append(y)
+    waits = driver.calls(named(driver, "wait for stream"))
+    with only_on(driver, stream):
+        assert op(x) is y
+    assert driver.calls(named(driver, "wait for stream")) == waits and x.ordered_before == [stream.value]
+    close(y.memory, expected_norm(X))
+
+
+def test_an_array_that_names_no_stream_is_waited_for_and_its_library_is_handed_the_result(driver, bundle):
+    op, x = oarlock.load(bundle), arrays.Array(X, (driver.backend, 1))
+    op(x)
+    waits = driver.calls(named(driver, "wait for stream"))
+    result, address, *device = op(x)
+    assert driver.calls(named(driver, "wait for stream")) == waits + 1
+    assert x.ordered_before == [int(driver.backend == "cuda")] * 2 and tuple(device) == x.__dlpack_device__()
+    found = np.empty_like(X)
+    read = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: ctypes.memmove(found.ctypes.data, address, X.nbytes))
+    driver.library.stand_in_run(read, None)
+    np.testing.assert_allclose(found, expected_norm(X), atol=1e-4)
+    assert result.shape == X.shape
 
 
 def test_another_devices_stream_or_tensor_is_an_error(driver, bundle):

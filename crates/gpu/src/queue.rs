@@ -73,6 +73,20 @@ impl Queue {
         finished.and(unsafe { self.gpu.driver.free(address, self.gpu.pool.map(|_| self.stream)) })
     }
 
+    /// Memory for work on any stream. Slower than [`Queue::allocate`].
+    pub fn allocate_shared(&self, bytes: usize) -> Result<u64> {
+        self.gpu.driver.allocate(bytes.max(1), None, self.stream)
+    }
+
+    /// Waits for the device.
+    ///
+    /// # Safety
+    /// `address` must come from `allocate_shared`, and no later work may use it.
+    pub unsafe fn free_shared(&self, address: u64) -> Result {
+        // SAFETY: the caller's promise.
+        beside_capture(self.gpu.driver, || unsafe { self.gpu.driver.free(address, None) })
+    }
+
     /// # Safety
     /// The range must be the device's memory.
     pub unsafe fn zero(&self, address: u64, bytes: usize) -> Result {

@@ -1,6 +1,9 @@
-//! Reads a tensor's layout through DLPack's C exchange table, which takes no Python call.
+//! DLPack's structures, and its C exchange table, which gives a tensor's layout with no Python call.
 
-use std::ffi::{c_int, c_void};
+pub mod export;
+pub mod import;
+
+use std::ffi::{CStr, c_int, c_void};
 use std::ptr::NonNull;
 
 use oarlock_runtime::{DType, DeviceId};
@@ -9,6 +12,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyType};
 
 const MAJOR_VERSION: u32 = 1;
+const READ_ONLY: u64 = 1;
+const IS_COPIED: u64 = 2;
 
 /// `DLPackExchangeAPI`, as far as it is used.
 #[repr(C)]
@@ -33,6 +38,39 @@ struct View {
     shape: *const i64,
     strides: *const i64,
     byte_offset: u64,
+}
+
+/// `DLManagedTensor`.
+#[repr(C)]
+struct Managed {
+    view: View,
+    context: *mut c_void,
+    deleter: Option<unsafe extern "C" fn(*mut Managed)>,
+}
+
+/// `DLManagedTensorVersioned`.
+#[repr(C)]
+struct Versioned {
+    major_version: u32,
+    minor_version: u32,
+    context: *mut c_void,
+    deleter: Option<unsafe extern "C" fn(*mut Versioned)>,
+    flags: u64,
+    view: View,
+}
+
+/// What a capsule holds.
+trait Header {
+    /// Of a capsule that no library has taken it from.
+    const NAME: &CStr;
+}
+
+impl Header for Managed {
+    const NAME: &CStr = c"dltensor";
+}
+
+impl Header for Versioned {
+    const NAME: &CStr = c"dltensor_versioned";
 }
 
 #[derive(Clone, Copy)]
@@ -82,8 +120,9 @@ impl Exchange {
 impl View {
     fn device(&self) -> Option<DeviceId> {
         match self.device_type {
-            1 => Some(DeviceId::Cpu),
-            2 => Some(DeviceId::Cuda(self.device_index as u32)),
+            // Pinned memory is the host's, and managed memory the device's.
+            1 | 3 | 11 => Some(DeviceId::Cpu),
+            2 | 13 => Some(DeviceId::Cuda(self.device_index as u32)),
             10 => Some(DeviceId::Hip(self.device_index as u32)),
             _ => None,
         }

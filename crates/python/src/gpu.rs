@@ -1,7 +1,8 @@
-//! What export, `oarlock doctor` and `oarlock selftest` ask of GPUs and their libraries.
+//! What export, DLPack, `oarlock doctor` and `oarlock selftest` ask of GPUs and their libraries.
 
 use oarlock_gpu::probe::{self, Probe};
-use oarlock_gpu::{Build, Error, Gpu, Queue, Vendor};
+use oarlock_gpu::{Build, Error, Gpu, Handle, Queue, Vendor};
+use oarlock_runtime::DeviceId;
 use pyo3::exceptions::{PyFileNotFoundError, PyOSError, PyValueError};
 use pyo3::prelude::*;
 
@@ -122,5 +123,40 @@ impl Drop for DeviceMemory {
     fn drop(&mut self) {
         // SAFETY: it was allocated on this stream, and has no other owner.
         _ = Queue::on_default_stream(self.gpu).and_then(|queue| unsafe { queue.free(self.address) });
+    }
+}
+
+fn gpu_of(device: DeviceId) -> Result<&'static Gpu, Error> {
+    match device {
+        DeviceId::Cuda(index) => Gpu::get(Vendor::Nvidia, index as i32),
+        DeviceId::Hip(index) => Gpu::get(Vendor::Amd, index as i32),
+        _ => Err(Error::Wrong("the array is on no GPU".into())),
+    }
+}
+
+pub fn synchronize(device: DeviceId, stream: u64) -> PyResult<()> {
+    // SAFETY: the array's library gave the stream as its own.
+    call(|| unsafe { Queue::new(gpu_of(device)?, Handle(stream as usize)) }?.synchronize())
+}
+
+/// Bytes on a device, for any stream.
+pub struct SharedMemory {
+    gpu: &'static Gpu,
+    pub address: u64,
+}
+
+impl SharedMemory {
+    pub fn new(device: DeviceId, bytes: usize) -> PyResult<SharedMemory> {
+        call(|| {
+            let queue = Queue::on_default_stream(gpu_of(device)?)?;
+            Ok(SharedMemory { gpu: queue.gpu, address: queue.allocate_shared(bytes)? })
+        })
+    }
+}
+
+impl Drop for SharedMemory {
+    fn drop(&mut self) {
+        // SAFETY: it has no other owner.
+        _ = Queue::on_default_stream(self.gpu).and_then(|queue| unsafe { queue.free_shared(self.address) });
     }
 }

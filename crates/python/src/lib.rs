@@ -34,6 +34,8 @@ mod _native {
     use pyo3::exceptions::PyValueError;
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::dlpack::{export::Buffer, import::Imported};
     use crate::errors::{self, CompileError, guard};
     #[pymodule_export]
     use crate::gpu::{DeviceMemory, VendorLibrary, check_gpu_build, gpus, vendor_libraries};

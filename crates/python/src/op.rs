@@ -81,12 +81,12 @@ impl Op {
         Ok(std::ptr::from_ref(self.op()?) as usize)
     }
 
-    /// Takes NumPy's arrays or `DeviceArray`s. `allocate(shape, dtype, first_tensor)` makes each new one.
+    /// Takes NumPy's arrays, `DeviceArray`s or `Imported` ones. `allocate(shape, dtype, first_tensor)` makes each new one.
     fn call<'py>(&self, arguments: &Bound<'py, PyTuple>, allocate: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyList>> {
         guard(|| {
             let py = arguments.py();
             let values = self.values(arguments, false)?;
-            let is_on_gpu = values.framework() == Some(Kind::DeviceArray);
+            let has_stream = matches!(values.framework(), Some(Kind::DeviceArray | Kind::Imported));
             let values = values.borrow();
             let call = self.op()?.prepare(&values).map_err(exception)?;
             let (first, layout) = first_tensor(arguments, &values)?;
@@ -95,7 +95,7 @@ impl Op {
                 let result = allocate.call1((PyTuple::new(py, shape)?, dtype.name(), &first))?;
                 Ok((values::address(&result)?, result))
             })?;
-            let stream = if is_on_gpu { first.getattr("stream")?.extract()? } else { 0 };
+            let stream = if has_stream { first.getattr("stream")?.extract()? } else { 0 };
             // SAFETY: the arrays describe their own memory, which `arguments` and `results` keep alive.
             py.detach(|| unsafe { call.run(&outputs, stream) }).map_err(exception)?;
             Ok(results)

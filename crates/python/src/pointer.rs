@@ -29,6 +29,8 @@ pub enum Kind {
     NumPy,
     /// Oarlock's own array on a GPU.
     DeviceArray,
+    /// Another library's array, through DLPack.
+    Imported,
     /// Triton's `TensorWrapper`.
     Wrapper,
     Integer,
@@ -85,7 +87,7 @@ impl<'py> Pointer<'py> {
             Kind::Foreign if !value.hasattr(data_ptr)? => {
                 return Err(PyTypeError::new_err(format!("expected a tensor, not {}", value.get_type().name()?)));
             }
-            Kind::Foreign => {
+            Kind::Foreign | Kind::Imported => {
                 if let Some(device) = value.getattr_opt(intern!(py, "device"))?
                     && !device.is_none()
                     && !device.str()?.to_cow()?.to_lowercase().contains("cpu")
@@ -177,6 +179,7 @@ pub fn kind(value: &Bound<PyAny>) -> PyResult<Kind> {
             "numpy.ndarray" => Kind::NumPy,
             "triton.runtime.jit.TensorWrapper" => Kind::Wrapper,
             "oarlock._gpu.array.DeviceArray" => Kind::DeviceArray,
+            "oarlock._native.Imported" => Kind::Imported,
             "int" => Kind::Integer,
             _ => kind,
         };

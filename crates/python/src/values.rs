@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use crate::array::Array;
 use crate::dlpack::Layout;
+use crate::dlpack::import::Imported;
 use crate::pointer::{Kind, kind};
 use crate::torch::Torch;
 use crate::{placement, scalar};
@@ -104,6 +105,7 @@ impl<'py> Values<'py> {
                 Kind::Torch => self.torch(value)?,
                 Kind::DeviceArray => self.by_methods(value, placement::from_pair(&value.getattr("place")?)?)?,
                 Kind::NumPy => self.numpy(value, role)?,
+                Kind::Imported => self.imported(value.cast::<Imported>()?.get()),
                 _ => return Err(refused(value)),
             },
         };
@@ -168,6 +170,15 @@ impl<'py> Values<'py> {
         let shape = self.integers(&tensor.getattr(intern!(py, "shape"))?)?;
         let strides = Some(self.integers(&tensor.call_method0(intern!(py, "stride"))?)?);
         Ok(Item::Tensor { address: address(tensor)?, device, dtype: dtype(tensor)?, shape, strides })
+    }
+
+    fn imported(&mut self, array: &Imported) -> Item {
+        let mut keep = |list: &Vec<i64>| {
+            self.numbers.extend_from_slice(list);
+            self.numbers.len() - list.len()..self.numbers.len()
+        };
+        let (shape, strides) = (keep(&array.shape), array.strides.as_ref().map(keep));
+        Item::Tensor { address: array.address, device: array.device, dtype: array.dtype, shape, strides }
     }
 
     fn numpy(&mut self, value: &Bound<'py, PyAny>, role: Role) -> PyResult<Item> {
