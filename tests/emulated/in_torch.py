@@ -124,6 +124,17 @@ def test_training_with_autocast():
     assert losses[0] > losses[1] > losses[2]
 
 
+def test_dtypes_are_a_gpus():
+    a, b = torch.randn(2, 8, 64).half().cuda()
+    exact = a.double() @ b.double().T
+    torch.testing.assert_close(a @ b.T, exact.half())
+    total = torch.ones(8, 8, device="cuda")
+    assert torch.addmm(total, a, b.T, out_dtype=torch.float32, out=total) is total
+    torch.testing.assert_close(total, exact.float() + 1)
+    with torch.autocast("cuda", torch.bfloat16):
+        assert (a @ b.T).dtype == torch.bfloat16 and a.softmax(0).dtype == a.sum().dtype == torch.float32
+
+
 def test_a_checkpoint_keeps_its_devices():
     def loaded(**options):
         file = io.BytesIO()

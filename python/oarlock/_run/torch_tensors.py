@@ -13,6 +13,7 @@ from torch.utils import _device
 
 from . import device
 from .torch_placement import any_on_device, is_on_device, place, tensors_in, unmarked
+from .torch_precision import call_as_on_gpu
 
 CUDA = torch.device("cuda", 0)
 _CPU = torch.device("cpu")
@@ -55,7 +56,7 @@ def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             result = result.detach().clone().requires_grad_(result.requires_grad)
         return _arrive(result, on_device)
     try:
-        result = function(*args, **kwargs)
+        result = call_as_on_gpu(function, args, kwargs) if on_device else function(*args, **kwargs)
     except NotImplementedError as error:
         if on_device and "from the 'CPU' backend" in str(error):
             raise device.cannot_emulate(
