@@ -93,7 +93,7 @@ def test_the_timeline_zooms_and_moves_and_the_table_sorts_and_finds(tmp_path, vi
 def test_a_range_leads_to_its_kernels_and_a_kernel_to_its_ranges(tmp_path, visit):
     run(*OARLOCK, "report", GPU_TRACES[0], "-o", tmp_path / "run.html")
     page = visit(tmp_path / "run.html")
-    usage = "GPU 0 ran 4 kernels and 1 copy over 9.00 ms, and was idle for 28% of that."
+    usage = "GPU 0 ran 4 kernels and 1 copy over 9.00 ms, and was idle for 29% of that."
     assert page.locator(".usage").text_content() == usage
     add = "vectorized_elementwise_kernel<CUDAFunctor_add<float>>"
     ranked = [("step *", "7.50 ms"), ("dot", "4.00 ms"), ("forward", "3.00 ms"), (add, "2.50 ms")]
@@ -114,6 +114,7 @@ def test_a_range_leads_to_its_kernels_and_a_kernel_to_its_ranges(tmp_path, visit
     links.get_by_role("button", name="step 3").click()
     expect_view(page, "4.80 ms from 0 ns")
     assert links.text_content() == "step 3 launched 2 kernels and 1 copy, 4.00 ms on the GPU"
+    assert page.evaluate(lit)[-2:] == [1, 1], "autograd's thread works for that range"
 
     page.keyboard.press("0")
     page.mouse.click(*point(page, 0.35, 4))

@@ -85,9 +85,10 @@ function select(range) {
   showLinks(isWork ? [linkTo(range), " was launched in ", ...trail()] : [linkTo(range), " ", toWork()], works);
   const kept = new Map(lines.map((line) => [line, new Set()]));
   for (const { line, index } of [...works, ...ranges]) kept.get(line).add(index);
+  const groups = isWork ? [] : launchersOf(range);
   const isInside = (line, index) => {
     const other = { line, index };
-    return !isWork && line.group === range.line.group && startOf(other) >= startOf(range) && endOf(other) <= endOf(range);
+    return groups.includes(line.group) && startOf(other) >= startOf(range) && endOf(other) <= endOf(range);
   };
   highlight((line, index) => kept.get(line).has(index) || isInside(line, index));
   return true;
