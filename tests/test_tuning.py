@@ -35,10 +35,15 @@ def test_configs_that_run_the_same_code_are_measured_once():
     assert not left and kernel.best_config.kwargs == {"BLOCK": 64}
 
 
-def test_configs_that_differ_only_for_a_gpu_are_compiled_once_and_on_other_threads(monkeypatch, two_threads):
+@pytest.mark.parametrize(
+    "configs",
+    [CONFIGS, [triton.Config({"BLOCK": size}, pre_hook=lambda named: None) for size in (16, 64)]],
+    ids=["with a GPU's options", "with pre-hooks"],
+)
+def test_configs_that_differ_for_a_cpu_are_compiled_once_and_on_other_threads(configs, monkeypatch, two_threads):
     threads = []
     monkeypatch.setattr(triton.knobs.compilation, "listener", lambda **_: threads.append(threading.current_thread()))
-    launch(triton.autotune(CONFIGS, key=[])(triton.jit(add.fn)))
+    launch(triton.autotune(configs, key=[])(triton.jit(add.fn)))
     assert len(threads) == 2 and threading.current_thread() not in threads
 
 

@@ -180,8 +180,9 @@ class _Search:
 
     def _compile_ahead(self, configs: list[Any]) -> None:
         """On all threads, and before any timing. A config that fails here does so again when it is tried."""
-        # A pre-hook sets up arguments that all configs share.
-        configs = [config for config in configs if not config.pre_hook]
+        # A pre-hook may set a descriptor's block shape, which is compiled in, and all configs share the descriptor.
+        if any(hasattr(value, "block_shape") for value in self.named.values()):
+            configs = [config for config in configs if not config.pre_hook]
         if (threads := min(_native.num_threads(), len(configs))) < 2:
             return
         pool = ThreadPoolExecutor(threads)
