@@ -19,7 +19,7 @@ def test_importing_triton_loads_little(script):
         print(*sorted(name for name in sys.modules if name.startswith(("oarlock", "paddle"))))
         assert not any(type(finder).__module__.startswith("oarlock") for finder in sys.meta_path)
     """)
-    backend = [f"oarlock._backend.{name}" for name in ("compiler", "driver", "hooks")]
+    backend = [f"oarlock._backend.{name}" for name in ("compiler", "driver", "hooks", "names")]
     assert loaded.split() == ["oarlock", "oarlock._backend", *backend, "oarlock._frameworks"]
 
 

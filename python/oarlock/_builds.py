@@ -9,7 +9,7 @@ from triton.compiler.errors import CompileTimeAssertionFailure
 
 from . import CompileError, _native, _targets
 from ._backend import binary, stages
-from ._backend.compiler import TEXT_ONLY
+from ._backend.names import TEXT_ONLY
 from ._backend.options import parse
 from ._kernel import Assumptions, Build, DependsOnTarget, KernelSource, descriptor_words, word_layout
 

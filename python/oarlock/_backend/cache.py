@@ -10,10 +10,10 @@ from typing import Any
 from triton import knobs
 from triton.runtime.cache import get_cache_manager
 
-from .compiler import CpuBackend
+from .names import BINARY_EXT
 
 _CHECKSUM_FILE = "oarlock.sha256"
-_KEPT_BINARY = f"kept.{CpuBackend.binary_ext}"
+_KEPT_BINARY = f"kept.{BINARY_EXT}"
 
 
 def _digest(data: bytes) -> bytes:
@@ -81,7 +81,7 @@ class CheckedManager:
 
 
 def _has_our_binary(group: dict[str, str]) -> bool:
-    return any(name.endswith(f".{CpuBackend.binary_ext}") for name in group)
+    return any(name.endswith(f".{BINARY_EXT}") for name in group)
 
 
 def _group_checksum(group: dict[str, str]) -> bytes:

@@ -8,13 +8,11 @@ from triton.backends.compiler import BaseBackend, GPUTarget
 
 from .. import CompileError
 from . import hooks
-
-# The `arch` of a target whose binary is the text that our compiler reads. Ops compile that for several levels.
-TEXT_ONLY = "oarlock-text"
+from .names import BINARY_EXT, TEXT_ONLY
 
 
 class CpuBackend(BaseBackend):
-    binary_ext = "oarlock"
+    binary_ext = BINARY_EXT
 
     def __init__(self, target: GPUTarget) -> None:
         from .. import _native

@@ -53,10 +53,8 @@ def extend_compiler() -> None:
 
 
 @functools.cache
-def extend_choice_of_ptxas() -> None:
+def extend_choice_of_ptxas(chosen: contextvars.ContextVar[Any]) -> None:
     """Triton's own setting holds for the whole process, and so for other threads and the user's own launches."""
-    from .._gpu.ptxas import chosen
-
     nvidia: Any = importlib.import_module("triton.backends.nvidia.compiler")
     stock_tool, stock_version = nvidia.get_ptxas, nvidia.get_ptxas_version
     nvidia.get_ptxas = lambda arch: chosen.get() or stock_tool(arch)

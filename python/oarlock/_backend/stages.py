@@ -8,7 +8,7 @@ from triton._C.libtriton import ir, passes
 
 from .. import CompileError
 from . import binary, cache, counts
-from .compiler import TEXT_ONLY
+from .names import TEXT_ONLY
 from .options import Options
 from .version import NEWEST_KNOWN_TRITON, TRITON
 

@@ -79,7 +79,7 @@ def choose(sm: int) -> Ptxas:
 def used_by_triton(ptxas: Ptxas) -> Iterator[None]:
     from .._backend import hooks
 
-    hooks.extend_choice_of_ptxas()
+    hooks.extend_choice_of_ptxas(chosen)
     token = chosen.set(ptxas)
     try:
         yield
