@@ -34,6 +34,18 @@ def test_the_result_is_of_the_arguments_kind(view):
     np.testing.assert_array_equal(np.from_dlpack(result), norm(view), strict=True)
 
 
+def test_a_view_of_an_argument_is_made_by_its_library():
+    @oarlock.op
+    def flattened(x: torch.Tensor):
+        return torch.zeros_like(x), x.reshape(-1, 160)
+
+    x = xp.asarray(X)
+    view = flattened(x)[1]
+    assert type(view) is type(x) and view.shape == (8, 160) and np.shares_memory(np.from_dlpack(view), X)
+    with pytest.raises(TypeError, match="a Bare has no reshape"):
+        flattened(Bare(X))
+
+
 def test_a_bundle_takes_them_as_examples_and_arguments(tmp_path):
     oarlock.export(norm, tmp_path / "norm.oar", examples=[(xp.asarray(X),)], targets=["cpu:baseline"])
     result = oarlock.load(tmp_path / "norm.oar")(xp.asarray(X))

@@ -71,6 +71,11 @@ def _float(number: Any) -> Any:
 
 def _reshape(tensor: Any, sizes: list[Any]) -> Any:
     unknown = [size for size in sizes if size is None]
-    if not unknown:
-        return tensor.reshape(sizes)
-    return tensor.reshape([-1 if size is None else size for size in sizes]) if len(unknown) == 1 else _Unknown()
+    if len(unknown) > 1:
+        return _Unknown()
+    shape = [-1 if size is None else size for size in sizes] if unknown else sizes
+    if hasattr(tensor, "reshape"):
+        return tensor.reshape(shape)
+    if hasattr(tensor, "__array_namespace__"):
+        return tensor.__array_namespace__().reshape(tensor, tuple(shape))
+    raise TypeError(f"the op returns a reshaped argument, but a {type(tensor).__name__} has no reshape")
