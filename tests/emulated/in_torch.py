@@ -135,6 +135,15 @@ def test_dtypes_are_a_gpus():
         assert (a @ b.T).dtype == torch.bfloat16 and a.softmax(0).dtype == a.sum().dtype == torch.float32
 
 
+@pytest.mark.parametrize("norm", [torch.nn.LayerNorm(8), torch.nn.GroupNorm(2, 8)], ids=["layer", "group"])
+def test_a_norms_gradient_is_rounded_once(norm):
+    x, grad = torch.randn(2, 4096, 8, device="cuda").bfloat16()
+    gradients = []
+    for dtype in torch.float64, torch.bfloat16:
+        gradients += torch.autograd.grad(norm.to("cuda", dtype)(x.to(dtype)), norm.weight, grad.to(dtype))
+    torch.testing.assert_close(gradients[1], gradients[0].bfloat16())
+
+
 def test_a_checkpoint_keeps_its_devices():
     def loaded(**options):
         file = io.BytesIO()

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 _HALVES = (torch.float16, torch.bfloat16)
-# cuBLAS sums in f32 and rounds once. So does this, where a CPU's own half-precision product may be 50 times slower.
-_PRODUCTS = {"matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "linear"}
+# A GPU sums these in f32 and rounds once. The CPU's own half-precision products may be far slower, and its norms
+# round a weight's gradient at every row.
+_SUMMED_IN_F32 = {"matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "linear", "layer_norm", "group_norm"}
 # What CUDA's autocast computes in f32 and the CPU's does not, from `ATen/autocast_mode.h`.
 _AUTOCAST_NAMES = """
     acos asin cosh erfinv exp expm1 log log10 log2 log1p reciprocal rsqrt sinh tan pow __pow__ __rpow__ softplus
@@ -27,14 +28,14 @@ def _call_widened(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
 
 def call_as_on_gpu(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name = getattr(function, "__name__", None)
-    if name in _PRODUCTS and not torch.is_autocast_enabled("cpu"):
-        return _product(function, args, kwargs)
+    if name in _SUMMED_IN_F32 and not torch.is_autocast_enabled("cpu"):
+        return _round_once(function, args, kwargs)
     if name in _AUTOCAST and torch.is_autocast_enabled("cpu") and kwargs.get("out") is None:
         return _call_widened(function, args, kwargs)
     return function(*args, **kwargs)
 
 
-def _product(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _round_once(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Only CUDA has `out_dtype`, with which the addend may be f32."""
     operands = {name: value for name, value in kwargs.items() if name not in ("out", "out_dtype")}
     dtypes = {value.dtype for value in (*args, *operands.values()) if isinstance(value, Tensor)}
