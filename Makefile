@@ -98,6 +98,7 @@ bench-gpu: gpu-install
 	$(GPU_PYTHON) bench/gpu_run.py --json build/gpu.json
 	$(GPU_PYTHON) bench/gpu_report.py build/gpu.json
 	$(GPU_PYTHON) bench/gpu_calls.py
+	$(GPU_PYTHON) bench/wrappers.py
 
 .venv/bin/cargo-fuzz: | .venv/bin/uv
 	cargo install --locked --root .venv cargo-fuzz

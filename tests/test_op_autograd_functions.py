@@ -70,6 +70,19 @@ class PaddleSquare(paddle.autograd.PyLayer):
 square = Square.apply
 
 
+@torch.library.triton_op("test_op_autograd_functions::times", mutates_args=())
+def times(x: torch.Tensor, y: torch.Tensor, gain: float = 2.0) -> torch.Tensor:
+    torch.library.wrap_triton(product_kernel)[(1,)](x, y, out := torch.empty(x.shape), gain, x.numel())
+    return out
+
+
+times.register_autograd(
+    lambda ctx, grad: (grad * ctx.saved_tensors[0], grad, None),
+    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(inputs[1]),
+)
+halved = torch.compile(lambda x: x / 2, backend="eager")
+
+
 def unrecorded(x, w):
     with torch.no_grad():
         constant = Square.apply(x) * 2
@@ -83,6 +96,7 @@ WRAPPERS = [
     lambda x, w: (x * w, 3, *Reverse.apply(x)),
     lambda x, w: Reverse.apply(x)[0] * x + w,
     unrecorded,
+    lambda x, w: times(x, halved(x)) @ torch.nn.functional.linear(x.T, x.T, w),
 ]
 
 
@@ -127,6 +141,11 @@ def test_under_torch_compile():
         x := torch.tensor(X, requires_grad=True)
     ).sum().backward()
     np.testing.assert_allclose(x.grad, 3 * X)
+
+
+def test_a_custom_op_and_a_module_are_functions_too():
+    assert (oarlock.op(times)(X, X, gain=3.0) == 3 * X * X).all() and oarlock.op(times).name == "times"
+    assert (oarlock.op(torch.nn.ReLU())(1 - X) == np.maximum(1 - X, 0)).all()
 
 
 class Sorted(torch.autograd.Function):

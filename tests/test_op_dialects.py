@@ -1,10 +1,10 @@
 """A function that was written for PyTorch or for Paddle does inside an op what it does outside, whoever calls it."""
 
 import functools
-import re
 import threading
 from pathlib import Path
 
+import einops
 import numpy as np
 import oarlock
 import paddle
@@ -12,54 +12,13 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from expressions import TORCH, X, Y, check
 from oarlock._trace.functions import table
 
-X = np.linspace(-3, 4, 24, dtype="f").reshape(4, 6)
-Y = np.arange(1, 7, dtype="i4")
-
-# Each group is one op. `x` and `y` are the two above, and `n` is 4, but symbolic.
-TORCH = {
-    "allocation": """
-        torch.zeros(n, n + 1); torch.ones((2, n), dtype=torch.int16, device=x.device); torch.full((n,), n / 8)
-        torch.full([2], n); torch.arange(n); torch.arange(1, n, 0.5); torch.arange(n, -3, -2, dtype=torch.int32)
-        torch.zeros_like(x.T); torch.ones_like(x[:, ::2].T, dtype=torch.bool); torch.full_like(y, 2.7)
-        torch.zeros_like(x.T, memory_format=torch.contiguous_format); x.new_zeros(n, 2); y.new_ones([n])
-        x.new_full((2,), n); x.new_empty(n, 3).fill_(1); torch.empty_strided((n, 2), (1, n)).zero_()
-        torch.tensor([[1, n], [3, 4]]); torch.tensor(0.5, device=x.device); torch.zeros(size=(n,))
-        torch.zeros_like(x.view(2, 2, 6).permute(2, 0, 1)[::2]); torch.zeros_like(y.expand(n, 6))
-    """,
-    "views": """
-        y.expand(n, -1); x[:, :1].expand_as(x); x.chunk(4, 1); x.chunk(2); x.split(4, dim=-1); x.split([1, n - 1])
-        x.unbind(1); x.narrow(1, -4, 3); x.view(torch.int32); x.view(torch.uint8)[1]; x.view(torch.int64)
-        x.view_as(x.T); x.T.unflatten(0, (2, -1)); x.detach().mT; x[:, :4].view(4, 2, 2); x.T.reshape(3, 2, n)
-        x.T.reshape(-1); x[:, ::2].flatten(); x.T.unsqueeze(1); x.select(1, 2); x[None].movedim(0, -1)
-        torch.transpose(x, 0, 1); torch.reshape(x, (n, 2, 3)); x.clone().as_strided((2, 2), (7, 2)); x[n - 1, 1:]
-    """,
-    "copies": """
-        x.T.clone(); x.T.to(torch.float16); x.to(y); y.float(); x.bool(); x.to(x.device, torch.float64)
-        x.to(torch.float8_e5m2).float(); x.T.contiguous(); x.clone().copy_(y); x.clone().T[1:].fill_(n)
-        torch.cat([x, y[None]]); torch.cat((x.T, x.T), dim=1); torch.stack([x, -x], 1); y.repeat(2, 2)
-        x.repeat_interleave(2, dim=0); torch.nn.functional.pad(x, (1, 2, 0, n), value=3.0); assigned(x.clone(), y)
-    """,
-    "arithmetic": """
-        x + y; 1 - x.T; x * n; y / 4; -y // n; -y % n; y * 0.5; x.half() * 1.1; x.half() + x; x ** 2; x.abs() ** 0.3
-        (x > 0) & (y != 3); ~(x <= y); x.clone().mul_(y).add_(x, alpha=2); torch.where(x > 0, x, 0.5); y.sqrt()
-        x.clamp(-1, n / 2); x.masked_fill(y > 3, -torch.inf); x.exp().log(); x.sigmoid(); x.tanh(); x.T * x.T
-        torch.add(x, 1, out=torch.empty_like(x)); y * x.sum(); x.half() == 0.1; torch.maximum(x, y); x.double() / 3
-    """,
-    "reductions": """
-        x.sum(); x.sum(0); x.T.sum(dim=-1, keepdim=True); y.sum(); (x > 0).sum(1); x.half().sum(1, dtype=torch.float32)
-        x.view(2, 2, 6).sum((0, 2)); x.mean(1); x.amax(0); y.min(); (x > 3).any(1); (x > -3).all(); x.cumsum(0)
-        y.cumsum(-1); x.repeat(20, 400).sum(0); y.repeat(400).cumsum(0); x[:0].sum(0)
-    """,
-    "queries": """
-        isinstance(x, torch.Tensor); torch.is_tensor(x); isinstance(x, paddle.Tensor); isinstance(x + 1, torch.Tensor)
-        x.dtype is torch.float32; {torch.float32: 1}[x.dtype]; str(y.dtype); x.dtype == "float32"; x.dtype.is_signed
-        x.device == torch.device("cpu"); x.device.type; x.is_cuda; torch.finfo(x.dtype).max; x.size(); x.size(-1)
-        x.shape == [4, 6]; x.is_floating_point(); x.to(x.dtype) is x; x.nbytes; len(x); hasattr(x, "is_cuda")
-        all(map(torch.is_tensor, [x, y])); isinstance(x, np.ndarray); x.T.is_contiguous()
-    """,
-}
+EINOPS = """
+    einops.rearrange(x, "a (b c) -> c (a b)", c=n // 2); einops.repeat(y, "a -> (a b) c", b=2, c=n)
+    einops.reduce(x, "a b -> b", "max"); einops.rearrange([x, x], "c a b -> a c b")
+"""
 PADDLE = {
     "allocation": """
         paddle.zeros([n, 2], "int32"); paddle.ones(shape=[n], dtype=y.dtype); paddle.full([2], n); paddle.arange(n)
@@ -73,6 +32,7 @@ PADDLE = {
     "computing": """
         x.T.astype("float64"); paddle.cast(y, paddle.float32); x.T.clone(); x.T * 2; paddle.concat([x, x], axis=1)
         x.sum(0, "float64", True); y.sum(); x.max(axis=1); y / 2; paddle.assign(x); rebound(x)
+        paddle.matmul(x, x, transpose_y=True); paddle.nn.functional.linear(x, x.T); paddle.index_select(x, y - 1, 1)
     """,
     "queries": """
         x.size; x.size(0); x.shape; isinstance(x.shape, list); isinstance(x, paddle.Tensor); x.T.strides
@@ -81,54 +41,20 @@ PADDLE = {
 }
 
 
-def assigned(x, y):
-    x[0] = y
-    x[1:, 2] = 7
-    x[2] += x[1]
-    return x
-
-
 def rebound(x):
     same = x
     same += 1
     return x - same
 
 
-def described(value):
-    """With its strides, which a result itself would lose."""
-    if isinstance(value, tuple | list) and not isinstance(value[0], int):
-        return [described(item) for item in value]
-    if not hasattr(value, "stride"):
-        return list(value) if isinstance(value, tuple | list) else value + 0 if hasattr(value, "imag") else value
-    return value, [step for size, step in zip(value.shape, value.stride(), strict=True) if size > 1]
+@pytest.mark.parametrize("text", [*TORCH.values(), EINOPS], ids=[*TORCH, "einops"])
+def test_values_dtypes_and_strides_are_pytorchs(text):
+    check(f"torch.zeros(1); {text}", globals() | {"einops": einops}, torch.tensor, np.array)
 
 
-def assert_same(got, want, source):
-    if isinstance(want, tuple | list):
-        assert (type(got), len(got)) == (type(want), len(want)), source
-        for pair in zip(got, want, strict=True):
-            assert_same(*pair, source)
-    elif hasattr(want, "numpy"):
-        tolerance = 1e-3 if "float16" in str(want.dtype) else 1e-6
-        np.testing.assert_allclose(got, want.numpy(), rtol=tolerance, atol=1e-6, err_msg=source, strict=True)
-    else:
-        assert got == want, source
-
-
-@pytest.mark.parametrize(
-    ("framework", "group"),
-    [*((torch, it) for it in TORCH), *((paddle, it) for it in PADDLE)],
-    ids=lambda it: getattr(it, "__name__", it),
-)
-def test_values_dtypes_and_strides_are_the_frameworks(framework, group):
-    sources = [it.strip() for it in re.split("[;\n]", (TORCH if framework is torch else PADDLE)[group].strip())]
-    first = f"{framework.__name__}.zeros([1])"
-    function = eval(f"lambda x, y, n: [{first}, {', '.join(f'described({it})' for it in sources)}]")
-    convert = torch.tensor if framework is torch else paddle.to_tensor
-    for source, got, want in zip(
-        [first, *sources], oarlock.op(function)(X, Y, 4), function(convert(X), convert(Y), 4), strict=True
-    ):
-        assert_same(got, want, source)
+@pytest.mark.parametrize("text", PADDLE.values(), ids=PADDLE)
+def test_values_dtypes_and_strides_are_paddles(text):
+    check(f"paddle.zeros([1]); {text}", globals(), paddle.to_tensor, np.array)
 
 
 @triton.jit
@@ -214,6 +140,32 @@ def test_queries_answer_for_the_target(tmp_path):
     oarlock.export(ops, tmp_path / "op.oar", targets=["cpu:baseline", "cuda:80", "cuda:90"])
     assert seen == {("cuda", (8, 0), True), ("cuda", (9, 0), True), (False, (8, 0)), (False, (9, 0))}
     assert capability.cache_info().currsize == 0 and triton.runtime._allocation._allocator.get() is allocator
+
+
+def test_the_cpu_answers_questions_about_a_gpu():
+    def ask(x):
+        with torch.cuda.device(x.device.index):
+            torch.cuda.synchronize()
+            return torch.cuda.get_device_properties(x.device).multi_processor_count, torch.cuda.get_device_capability()
+
+    assert oarlock.op(ask)(X) == (oarlock.get_num_threads(), (8, 0))
+
+
+def test_an_index_outside_its_tensor_is_an_error():
+    with pytest.raises(oarlock.KernelError, match="outside its tensor"):
+        oarlock.op(lambda x, y: x[y])(X, Y)
+
+
+def test_a_wrapper_that_reads_best_config_gets_the_one_that_ran():
+    kernel = triton.autotune([triton.Config({"BLOCK": it}) for it in (4, 64)], [])(scale_kernel)
+
+    def first_block(x):
+        kernel[(1,)](x, y := torch.zeros_like(x), 2.0, x.numel())
+        return y, kernel.best_config.kwargs["BLOCK"]
+
+    kernel.best_config = kernel.configs[1]
+    y, block = oarlock.op(first_block)(X)
+    assert np.count_nonzero(y) == block == 4
 
 
 def test_a_plan_follows_the_default_dtype():

@@ -256,7 +256,7 @@ UNTRACEABLE = [
     (lambda x: x.dtype in {np.float32}, "no dict or set could find it"),
     (lambda x: x if isinstance(x, np.ndarray) else None, "not by class"),
     (lambda x: x.strides, "bytes in NumPy"),
-    (lambda x: count_up_kernel.best_config, "only when the op runs"),
+    (lambda x: count_up_kernel.best_config, "only after the op has launched"),
     (lambda x: row_sum_kernel[(1,)](x, OUTSIDE, 4, 4), "argument sums of row_sum_kernel is a tensor from outside"),
     (lambda x: row_sum_kernel[(1,)](x, oarlock.empty_like(x), 4, x), "cannot be a tl.constexpr"),
 ]

@@ -12,6 +12,7 @@ from triton.runtime import driver
 
 from . import TraceError, _targets
 from ._backend import hooks
+from ._run.device import IS_EMULATED
 
 
 def triton_target(target: str) -> GPUTarget:
@@ -40,7 +41,7 @@ class TargetDriver:
     def get_active_torch_device(self) -> Any:
         self.on_question()
         torch = importlib.import_module("torch")
-        return torch.device("cpu") if _targets.kind_of(self.target) == "cpu" else torch.device("cuda", 0)
+        return torch.device("cuda", 0) if IS_EMULATED or _targets.kind_of(self.target) != "cpu" else torch.device("cpu")
 
     @property
     def utils(self) -> "TargetDriver":

@@ -330,13 +330,9 @@ def _from_function(function: Callable[..., Any], name: str, options: dict[str, C
 def _default_name(function: Any) -> str:
     if isinstance(function, functools.partial):
         return _default_name(function.func)
-    name = getattr(function, "__name__", type(function).__name__)
-    return re.sub(
-        r"\W",
-        "",
-        function.__self__.__name__ if name == "apply" and written_function(function) is not function else name,
-        flags=re.ASCII,
-    )
+    name = getattr(getattr(function, "_init_fn", function), "__name__", type(function).__name__)
+    is_apply = name == "apply" and written_function(function) is not function
+    return re.sub(r"\W", "", function.__self__.__name__ if is_apply else name, flags=re.ASCII)
 
 
 @typing.overload

@@ -132,7 +132,7 @@ class Interface:
     def call(self, function: Callable[..., Any], bound: Sequence[Any]) -> Any:
         call = inspect.BoundArguments(self.signature, dict(zip(self.signature.parameters, bound, strict=True)))
         # A bound method of a class would miss the tracer's replacement for it.
-        is_apply = written_function(function) is not function and function.__name__ == "apply"
+        is_apply = written_function(function) is not function and getattr(function, "__name__", "") == "apply"
         return (function.__self__.apply if is_apply else function)(*call.args, **call.kwargs)  # type: ignore[attr-defined]
 
     def to_json(self) -> dict[str, Any]:
@@ -161,11 +161,11 @@ class Interface:
 
 
 def written_function(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The `forward` behind an autograd function's `apply`, or a module's."""
+    """The `forward` behind an autograd function's `apply`, or a module's, or the function of PyTorch's custom op."""
     owner = getattr(function, "__self__", None)
     is_apply = getattr(function, "__name__", "") == "apply" and isinstance(owner, type)
     forward: Callable[..., Any] = getattr(owner if is_apply else function, "forward", function)
-    return forward
+    return getattr(forward, "_init_fn", forward)
 
 
 def _takes_context(function: Any) -> bool:

@@ -233,3 +233,10 @@ def build_extension():
 def test_what_needs_a_gpu_says_so(use, message):
     with pytest.raises(oarlock.EmulationError, match=message):
         use()
+
+
+def test_a_wrapper_that_insists_on_cuda_is_an_op(tmp_path):
+    op, x = oarlock.op(scale), torch.ones(3).cuda()
+    assert op(x, 2).is_cuda
+    oarlock.export(op, tmp_path / "op.oar", examples=[(x, 2)], targets=["cpu:baseline"])
+    assert oarlock.load(tmp_path / "op.oar")(np.ones(3, "f"), 2).tolist() == [2] * 3

@@ -13,8 +13,6 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .. import TraceError
-
 
 @functools.cache
 def extend_compiler() -> None:
@@ -158,20 +156,20 @@ _diversions: list[dict[Any, Any]] = []
 
 
 @contextlib.contextmanager
-def diverted_launches(recorder: Callable[[], Callable[..., None] | None]) -> Iterator[None]:
+def diverted_launches(recorder: Callable[[], Any]) -> Iterator[None]:
     """Passes each launch to what `recorder` returns, if anything. Outside the block, launches pay nothing for this."""
     from triton.runtime.autotuner import Autotuner, Heuristics
     from triton.runtime.jit import JITFunction
 
     def divert(stock_run: Any) -> Any:
         def run(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return record(self, args, kwargs) if (record := recorder()) else stock_run(self, *args, **kwargs)
+            return to.record(self, args, kwargs) if (to := recorder()) else stock_run(self, *args, **kwargs)
 
         return run
 
     def read_best_config(tuner: Any) -> Any:
-        if recorder():
-            raise TraceError("best_config cannot be traced, since the runtime chooses a config only when the op runs")
+        if to := recorder():
+            return to.best_config(tuner)
         if "best_config" not in vars(tuner):
             raise AttributeError("best_config")
         return vars(tuner)["best_config"]

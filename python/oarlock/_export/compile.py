@@ -54,7 +54,7 @@ class Compiler:
         return [strided_copy.NAME] * bool(jobs)
 
     def failure(self, op: Op, variant: Variant) -> Exception | None:
-        """Why the variant cannot run on some target, if it cannot. Raises what is wrong with any call."""
+        """Why the variant cannot run on some target, if it cannot."""
         for launch, target in itertools.product(_launches(variant), variant.targets):
             outcomes = [self._general(config, target) for config in launch.configs]
             errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
@@ -64,7 +64,7 @@ class Compiler:
                 return errors[0]
             for place in (place for config in launch.configs for place in self._places(config, target, "written")):
                 if place.kind == "argument" and not (parameter := op._parameters[place.number]).mutated:
-                    raise ValueError(
+                    return ValueError(
                         f"{launch.origin}: {launch.name} writes to {parameter.name}; "
                         f'say so with mutates=["{parameter.name}"]'
                     )

@@ -15,6 +15,7 @@ from .._frameworks import package_of
 TARGET_VARIABLE = "_OARLOCK_EMULATED_TARGET"
 DEFAULT_TARGET = "cuda:80"
 # Read once, since a test may clear the environment.
+IS_EMULATED = TARGET_VARIABLE in os.environ
 TARGET = os.environ.get(TARGET_VARIABLE, DEFAULT_TARGET)
 ARCH = int((DEFAULT_TARGET if TARGET == "cpu" else TARGET).partition(":")[2])
 # For a framework that was built without CUDA.

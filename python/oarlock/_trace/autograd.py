@@ -133,6 +133,7 @@ def _same_view(view: TracedTensor, whole: TracedTensor) -> TracedTensor:
 
 
 def _dense(x: TracedTensor) -> TracedTensor:
+    """The tape does not record it."""
     return x if x.is_row_major else copy(allocate(x.sizes, x.element), x)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from .. import _builds
 from .._kernel import GENERAL
 from .kernels import Config, Launch
-from .small_kernels import map_elements, reduce_elements
+from .small_kernels import is_small_kernel
 from .state import Apart, Copy, LayoutError, Place, Trace
 from .tensor import TracedTensor
 
@@ -129,7 +129,7 @@ _written: dict[tuple[str, str], list[int]] = {}
 
 def _writes(trace: Trace, config: Config, operand: int) -> bool:
     kernel, tensor = config.kernel, config.operands[operand].tensor
-    if kernel.function is map_elements or kernel.function is reduce_elements:
+    if is_small_kernel(kernel.function):
         return operand == 0
     # The runtime refuses any other write.
     if tensor is None or not tensor.is_writable:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import triton
 
 from .. import _targets
+from .._run.device import IS_EMULATED
 from .expr import PROCESSORS, SHARED_MEMORY
 from .numbers import symbol
 from .state import Trace, active
@@ -37,6 +38,11 @@ class TracedDevice:
         """The most bytes that one program may use. It too is known only when the op runs."""
         self._trace.note_question()
         return symbol(SHARED_MEMORY, self._trace.values[SHARED_MEMORY], self._trace)
+
+
+def seems_gpu(trace: Trace) -> bool:
+    """To a framework's function. Under `oarlock run`, the CPU does."""
+    return IS_EMULATED or TracedDevice(trace).kind != "cpu"
 
 
 class _ActiveDevice(NamedTuple):

@@ -18,7 +18,7 @@ from .descriptors import snapshot
 from .expr import PROCESSORS, variables
 from .likeness import check_likeness
 from .numbers import expr_of, negate, pin, value_of
-from .small_kernels import map_elements, reduce_elements
+from .small_kernels import is_small_kernel
 from .state import Place, Role, current
 from .tensor import TracedTensor
 
@@ -34,11 +34,11 @@ class _Candidate(NamedTuple):
 def record(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     trace, kwargs = current(), dict(kwargs)
     tensors = list(_tensors((*args, *kwargs.values())))
-    if not _is_ours(kernel):
+    if not is_small_kernel(kernel):
         trace.record(tensors, [it for it in tensors if it.location.kind == "buffer"], None, "a launch")
         if name := next(filter(None, (it.unsure_view for it in tensors)), None):
             raise TraceError(f"`{name}` gives a view in PyTorch and a copy in Paddle; pass the kernel its stride()")
-    if trace.skips_launches:
+    if trace.skips_launches and not trace.choices.untuned:
         return
     grid = kwargs.pop("grid")
     if kwargs.pop("warmup", False):
@@ -71,8 +71,15 @@ def record(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     trace.steps.append(kernels.Launch(candidates[0].function.__name__, identity, numbers, configs, present_line()))
 
 
-def _is_ours(kernel: Any) -> bool:
-    return kernel is map_elements or kernel is reduce_elements
+def best_config(tuner: Any) -> Any:
+    """The runtime would choose only when the op runs, so the function runs again with no choice."""
+    trace = current()
+    if tuner.base_fn.__code__ not in trace.choices.untuned:
+        trace.choices.untuned.add(tuner.base_fn.__code__)
+        trace.restart()
+    if id(tuner) not in trace.best_configs:
+        raise TraceError("best_config can be traced only after the op has launched that kernel")
+    return trace.best_configs[id(tuner)]
 
 
 def _tensors(values: tuple[Any, ...]) -> Iterator[TracedTensor]:
@@ -105,7 +112,10 @@ def _expand(
         # The tuner keeps a call's arguments on itself.
         tuner = copy.copy(kernel)
         tuner.nargs = positional
-        for config in tuner.prune_configs(kwargs) if len(kernel.configs) > 1 else kernel.configs:
+        configs = list(tuner.prune_configs(kwargs) if len(kernel.configs) > 1 else kernel.configs)
+        if kernel.base_fn.__code__ in current().choices.untuned:
+            current().best_configs[id(kernel)], configs = configs[0], configs[:1]
+        for config in configs:
             chosen = config.all_kwargs()
             if conflicts := kwargs.keys() & chosen.keys():
                 raise ValueError(f"{', '.join(sorted(conflicts))} cannot be both passed and tuned")

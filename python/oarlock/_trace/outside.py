@@ -15,6 +15,8 @@ from pathlib import Path
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from triton.runtime.autotuner import Autotuner
+
 from .. import TraceError
 from .._active_target import TargetDriver
 from .._frameworks import FRAMEWORKS, is_library, package_of
@@ -129,6 +131,8 @@ class Outside(Listener):
     def attribute(self, owner: Any, name: str) -> None:
         if type(owner) is Unknown:
             self._loose_names.add(name)
+        if name == "best_config" and has_type(owner, Autotuner):
+            return
         if _is_inert(owner) or ((getter := getter_of(owner, name)) and is_followed(getter)):
             return
         if has_type(owner, (ModuleType, type)):

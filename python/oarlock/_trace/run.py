@@ -98,7 +98,7 @@ class Function:
         device, is_gradient = TracedDevice(trace), isinstance(self.body, Gradient)
         on_question = functools.partial(trace.note_question, "kind", "arch")
         driver = TargetDriver(trace.target, lambda: (device.processors, device.shared_memory), on_question)
-        with diverted_launches(lambda: launches.record if active.get() else None), driver.active():
+        with diverted_launches(lambda: launches if active.get() else None), driver.active():
             with dialects.speaking(trace, self.body), trace.cleanup as cleanup:
                 pairs = enumerate(zip(self.parameters, arguments, strict=True))
                 symbols = [_symbol(trace, index, *pair, is_gradient) for index, pair in pairs]
@@ -106,8 +106,7 @@ class Function:
                 cleanup.enter_context(reflected_comparisons())
                 # The runtime brings its own scratch memory, and the function's allocator may hold traced tensors.
                 cleanup.callback(triton.set_allocator, _allocation._allocator.get())
-                for dialect in dialects.imported() if trace.speaker else ():
-                    cleanup.enter_context(dialect.intercepting())
+                cleanup.enter_context(dialects.intercepting() if trace.speaker else contextlib.nullcontext())
                 with trace.follower.active() if trace.follower else contextlib.nullcontext():
                     returned = call(self.parameters, self.body, passed)
                 may_alias = trace.dialect.name != "own" and not trace.has_function and not self.is_backward

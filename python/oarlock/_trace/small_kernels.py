@@ -17,6 +17,7 @@ from .tensor import TracedTensor
 _FLAT_TILE, _STRIDED_TILE = (1, 1024), (16, 64)
 # Elements that are reduced at once, by elements that lie side by side and are kept apart.
 _ROW_TILE, _COLUMN_TILE = (1024, 1), (32, 32)
+_PRODUCT_TILE = (64, 64, 32)
 
 
 @triton.jit
@@ -188,6 +189,50 @@ def reduce_elements(
         tl.store(out + outer * width + column, _cast(result, OUT), column < width)
 
 
+@triton.jit
+def take_elements(
+    out, x, indices, rows, count, length, width, WRAPS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr
+):
+    """Along the middle axis of a row-major `x` of three, where it has `length` and `out` has `count`."""
+    program, across = tl.program_id(0).to(tl.int64), (width + (COLUMNS - 1)) // COLUMNS
+    row = program // across * ROWS + tl.arange(0, ROWS)[:, None]
+    column = program % across * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    index = tl.load(indices + row % count).to(tl.int64)
+    if WRAPS:
+        index = tl.where(index < 0, index + length, index)
+    is_valid = (index >= 0) & (index < length)
+    tl.device_assert(is_valid, "an index is outside its tensor")
+    inside = (row < rows) & (column < width) & is_valid
+    tl.store(out + row * width + column, tl.load(x + (row // count * length + index) * width + column, inside), inside)
+
+
+@triton.jit
+def multiply_matrices(
+    out, x, y, rows, columns, depth, x_strides, y_strides,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr,
+):  # fmt: skip
+    """Each has a batch axis first, and `out` is row-major."""
+    program = tl.program_id(0).to(tl.int64)
+    down, across = (rows + (ROWS - 1)) // ROWS, (columns + (COLUMNS - 1)) // COLUMNS
+    batch = program // across // down
+    row = program // across % down * ROWS + tl.arange(0, ROWS)[:, None]
+    column = program % across * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    x += batch * x_strides[0] + row * x_strides[1]
+    y += batch * y_strides[0] + column * y_strides[2]
+    total = tl.zeros([ROWS, COLUMNS], tl.float32)
+    for first in range(0, tl.cast(depth, tl.int64), DEPTH):
+        inner = first + tl.arange(0, DEPTH)
+        left = tl.load(x + inner[None, :] * x_strides[2], (row < rows) & (inner[None, :] < depth), 0.0)
+        right = tl.load(y + inner[:, None] * y_strides[1], (inner[:, None] < depth) & (column < columns), 0.0)
+        total = tl.dot(left, right, total, input_precision="ieee")
+    tl.store(out + (batch * rows + row) * columns + column, total, (row < rows) & (column < columns))
+
+
+def is_small_kernel(kernel: Any) -> bool:
+    """Each writes its first operand, and no other."""
+    return any(kernel is it for it in (map_elements, reduce_elements, take_elements, multiply_matrices))
+
+
 def _wide(numbers: Sequence[Any]) -> tuple[Wide, ...]:
     return tuple(map(Wide, numbers))
 
@@ -224,6 +269,24 @@ def launch_reduce(name: str, out: TracedTensor, x: TracedTensor, first: int, las
     tile = _ROW_TILE if last == x.ndim else _COLUMN_TILE
     grid = (outer * triton.cdiv(width, tile[1]),)
     reduce_elements[grid](out, x, Wide(length), Wide(width), name, dtype, out.element, *tile)
+    return out
+
+
+def launch_take(out: TracedTensor, x: TracedTensor, axis: int, indices: TracedTensor, wraps: bool) -> TracedTensor:
+    """All three are row-major. Returns `out`."""
+    rows, width = x.sizes[:axis].numel() * indices.numel(), x.sizes[axis + 1 :].numel()
+    tile = _ROW_TILE if axis == x.ndim - 1 else _STRIDED_TILE
+    grid = (triton.cdiv(rows, tile[0]) * triton.cdiv(width, tile[1]),)
+    sizes = _wide([rows, indices.numel(), x.sizes[axis], width])
+    take_elements[grid](out, x, indices, *sizes, wraps, *tile, debug=True)
+    return out
+
+
+def launch_product(out: TracedTensor, x: TracedTensor, y: TracedTensor) -> TracedTensor:
+    batch, rows, columns = out.sizes
+    grid = (batch * triton.cdiv(rows, _PRODUCT_TILE[0]) * triton.cdiv(columns, _PRODUCT_TILE[1]),)
+    sizes = _wide([rows, columns, x.sizes[2]])
+    multiply_matrices[grid](out, x, y, *sizes, _wide(x.steps), _wide(y.steps), *_PRODUCT_TILE)
     return out
 
 

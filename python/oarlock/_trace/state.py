@@ -46,6 +46,8 @@ class Choices:
     # The arguments that it gets with their own strides, and those that it gets a copy of.
     strided: set[int] = dataclasses.field(default_factory=set)
     cloned: set[int] = dataclasses.field(default_factory=set)
+    # The tuners whose `best_config` it reads, by their function's code. Each keeps to its first config.
+    untuned: set[CodeType] = dataclasses.field(default_factory=set)
 
 
 class Role(enum.Enum):
@@ -137,6 +139,8 @@ class Trace:
     # A step that is a place sets all of it to zero.
     steps: list["Place | Launch"] = dataclasses.field(default_factory=list)
     kernels: dict[str, "KernelSource"] = dataclasses.field(default_factory=dict)
+    # By their ids, the config of each such tuner's last launch.
+    best_configs: dict[int, Any] = dataclasses.field(default_factory=dict)
     # `None`, an in-place argument, or a buffer, with the shape that it is returned in.
     results: list[tuple[Place, tuple[Expr, ...]] | None] = dataclasses.field(default_factory=list)
     # How they are nested, and the numbers that go with them, unless they are all that is returned.

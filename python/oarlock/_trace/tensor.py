@@ -63,7 +63,7 @@ class Shape(tuple[Any, ...]):
 
 
 class _Address:
-    """All that a plan knows of an address is its alignment."""
+    """All that a plan knows of an address is its alignment, and which tensors have the same."""
 
     def __init__(self, tensor: "TracedTensor") -> None:
         self._tensor = tensor
@@ -82,10 +82,22 @@ class _Address:
     def __and__(self, mask: int) -> Any:
         return self % (mask + 1)
 
+    def __eq__(self, other: object) -> Any:
+        """Two arguments may or may not share memory, and empty tensors all have one address."""
+        one, two = self._tensor, other._tensor if type(other) is _Address else self._refuse()
+        if one.location == two.location:
+            return one.start * one.element_size() == two.start * two.element_size()
+        # Oarlock's own dialect copies where a framework would make a view.
+        is_apart = "buffer" in (one.location.kind, two.location.kind) and not one.trace.copies
+        return False if is_apart and one.numel() > 0 else self._refuse()
+
+    def __ne__(self, other: object) -> Any:
+        return negate(self == other)
+
     def _refuse(self, *args: object) -> NoReturn:
         raise TraceError("a traced tensor's address is not known, but for `data_ptr() % 16`; pass the tensor itself")
 
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __hash__ = __bool__ = __int__ = __index__ = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = __hash__ = __bool__ = __int__ = __index__ = _refuse
     __add__ = __radd__ = __sub__ = __rsub__ = __floordiv__ = __or__ = __ror__ = __str__ = __format__ = _refuse
 
 

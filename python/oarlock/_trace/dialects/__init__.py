@@ -10,7 +10,9 @@ from typing import Any
 from ..._frameworks import is_built_in, pytorch
 from ..dialect_choice import key_of
 from ..state import Trace
+from . import einops_backend
 from .own import Dialect
+from .patches import patched
 
 
 @functools.cache
@@ -21,6 +23,15 @@ def named(name: str) -> Dialect:
 
 def imported() -> list[Dialect]:
     return [named(name) for name, module in (("torch", pytorch()), ("paddle", sys.modules.get("paddle"))) if module]
+
+
+@contextlib.contextmanager
+def intercepting() -> Iterator[None]:
+    """Within the block, other libraries' functions are traced."""
+    with patched(einops_backend.patches()), contextlib.ExitStack() as stack:
+        for dialect in imported():
+            stack.enter_context(dialect.intercepting())
+        yield
 
 
 @contextlib.contextmanager

@@ -1,11 +1,15 @@
-"""Answers a framework's questions about the GPU from the op's target, which need not be in this machine."""
+"""Answers a framework's questions about the GPU from the op's target, which need not be in this machine.
+
+For the CPU, the answers are those of `oarlock run`.
+"""
 
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 from ... import _targets
+from ..._run import device as emulated
 from ..blame import missing_attribute
 from ..device import TracedDevice
 from ..state import current
@@ -22,6 +26,8 @@ class _Properties:
         self._device = device
 
     def __getattr__(self, name: str) -> Any:
+        if name != "multi_processor_count" and self._device.kind == "cpu":
+            return getattr(emulated.Properties(), name)
         if name in _FIGURES:
             return getattr(self._device, _FIGURES[name])
         kind, arch = self._device.kind, self._device.arch
@@ -36,10 +42,6 @@ class _Properties:
         return known[name]
 
 
-def _name(device: TracedDevice) -> NoReturn:
-    raise missing_attribute("name", "a plan serves every card of its target, so it cannot know their name")
-
-
 def _capability(device: TracedDevice) -> tuple[int, int]:
     return _Properties(device).major, _Properties(device).minor
 
@@ -50,16 +52,17 @@ QUERIES: dict[str, Callable[[TracedDevice], Any]] = {
     "current_device": lambda device: 0,
     "get_device_capability": _capability,
     "get_device_properties": _Properties,
-    "get_device_name": _name,
+    "get_device_name": lambda device: _Properties(device).name,
     "device": lambda device: contextlib.nullcontext(),
     "device_index": lambda device: contextlib.nullcontext(),
+    **dict.fromkeys(["set_device", "synchronize", "empty_cache"], lambda device: None),
 }
 
 
 def patches(*modules: Any) -> list[Patch]:
     def answer(name: str, stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         device = TracedDevice(current())
-        return stock(*args, **kwargs) if device.kind == "cpu" else QUERIES[name](device)
+        return stock(*args, **kwargs) if name == "is_available" and device.kind == "cpu" else QUERIES[name](device)
 
     return [
         (module, name, functools.partial(answer, name))

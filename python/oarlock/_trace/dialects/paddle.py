@@ -12,7 +12,7 @@ from ... import _targets
 from ..._dtypes import DType
 from ..._frameworks import package_of
 from .. import autograd
-from ..device import TracedDevice
+from ..device import TracedDevice, seems_gpu
 from ..dialect_choice import choose
 from ..functions import Entry, framework_functions
 from ..shadow import leaves
@@ -77,7 +77,7 @@ class _Paddle(Dialect):
         return _Size(sizes)
 
     def device(self, trace: Trace) -> Any:
-        if TracedDevice(trace).kind != "cpu":
+        if seems_gpu(trace):
             return _GpuPlace()
         place = paddle.base.core.Place()
         place.set_place(paddle.CPUPlace())
@@ -100,7 +100,7 @@ class _Paddle(Dialect):
 
 
 def _is_autocast() -> bool:
-    return bool(paddle.base.core._get_amp_level() != paddle.base.core.AmpLevel.O0)
+    return bool(paddle.base.core._get_amp_attrs()._amp_level != paddle.base.core.AmpLevel.O0)
 
 
 @functools.cache

@@ -3,17 +3,21 @@
 import contextlib
 import functools
 import inspect
+import sys
+import types
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch._library.custom_ops import OPDEFS
+from torch._library.triton import set_wrap_triton_enabled
 from torch.overrides import TorchFunctionMode
 
 from ... import TraceError
 from ..._dtypes import DType
 from .. import autograd
-from ..device import TracedDevice
+from ..device import seems_gpu
 from ..dialect_choice import choose
 from ..functions import Entry, framework_functions
 from ..shadow import leaves
@@ -36,7 +40,7 @@ class _Size(Shape):
 
 
 class _Mode(TorchFunctionMode):
-    def __torch_function__(self, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(self, function: Any, classes: object, args: Any = (), kwargs: Any = None) -> Any:
         return DIALECT.intercept(function, args, kwargs or {})
 
 
@@ -52,7 +56,7 @@ class _Torch(Dialect):
 
     def device(self, trace: Trace) -> Any:
         with torch._C.DisableTorchFunction():
-            return torch.device("cpu") if TracedDevice(trace).kind == "cpu" else torch.device("cuda", 0)
+            return torch.device("cuda", 0) if seems_gpu(trace) else torch.device("cpu")
 
     def default_dtype(self, trace: Trace) -> Any:
         return trace.setting(torch.get_default_dtype)
@@ -68,8 +72,11 @@ class _Torch(Dialect):
 
     @contextlib.contextmanager
     def intercepting(self) -> Iterator[None]:
+        # What is under `torch.compile` runs as it is written.
+        dynamo = sys.modules.get("torch._dynamo.eval_frame")
+        eager = [(dynamo, name, _no_callback) for name in ["_callback_from_stance"] if hasattr(dynamo, name)]
         # The op's caller may have turned modes off.
-        with patched(_PATCHES), torch._C._EnableTorchFunction(), _Mode():
+        with patched([*_PATCHES, *eager]), set_wrap_triton_enabled(False), torch._C._EnableTorchFunction(), _Mode():
             yield
 
     def intercept(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -81,6 +88,10 @@ class _Torch(Dialect):
         choose(current(), self.name)
         if any(issubclass(type(it), torch.Tensor) for it in leaves(args)):
             raise TraceError("this has a tensor from outside the op; make that a parameter")
+        if custom := OPDEFS.get(getattr(function, "_qualified_op_name", None) or getattr(function, "_name", "")):
+            # PyTorch leaves a mode while that handles a call.
+            with _Mode():
+                return _call_custom_op(custom, args, kwargs)
         if not entry:
             name = torch.overrides.resolve_name(function) or function
             raise TraceError(f"`{name}` cannot be traced; compute it in a kernel, or outside the op")
@@ -103,6 +114,33 @@ class _Torch(Dialect):
 @functools.cache
 def _entries() -> dict[Any, Entry]:
     return {getattr(owner, name): entry for owner, name, entry in framework_functions(torch)}
+
+
+def _no_callback(stock: Any, callback: Any) -> None:
+    pass
+
+
+def _call_custom_op(custom: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """One from `torch.library.custom_op` or `triton_op`."""
+    kernels, device = custom._backend_fns, DIALECT.device(current()).type
+    if not (kernel := kernels.get(device) or kernels.get(None)):
+        raise TraceError(f"{custom._qualname} has no kernel for the device {device}")
+    if any(getattr(custom, "_autocast_dtype", {}).values()) and DIALECT.is_autocast(current()):
+        raise TraceError(f"autocast may change the dtypes of {custom._qualname}; turn it off around the op")
+    if not custom._backward_fn:
+        return kernel(*args, **kwargs)
+    bound = inspect.signature(custom._init_fn).bind(*args, **kwargs)
+    bound.apply_defaults()
+
+    def forward(context: autograd.Context) -> Any:
+        results = kernel(*bound.args, **bound.kwargs)
+        keywords = {"keyword_only_inputs": bound.kwargs} if bound.kwargs else {}
+        if custom._setup_context_fn:
+            custom._setup_context_fn(ctx=context, inputs=bound.args, output=results, **keywords)
+        return results
+
+    kind = types.SimpleNamespace(__name__=custom._name, backward=custom._backward_fn)
+    return autograd.apply(kind, forward, bound.args)
 
 
 def _apply(stock: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -78,11 +78,11 @@ def check_autocast(name: str, dtype: DType) -> None:
         raise TraceError(f"autocast may change the dtype of this {name}; cast its operand to float32 first")
 
 
-def _common_shape(tensors: Sequence[TracedTensor]) -> list[Any]:
+def common_shape(shapes: Sequence[Sequence[Any]]) -> list[Any]:
     sizes: list[Any] = []
-    for axis in range(-max(it.ndim for it in tensors), 0):
+    for axis in range(-max(map(len, shapes)), 0):
         size = 1
-        for other in (it.sizes[axis] for it in tensors if it.ndim >= -axis):
+        for other in (it[axis] for it in shapes if len(it) >= -axis):
             if is_same(size, 1) or not (is_same(other, 1) or is_same(other, size) or other == size or size != 1):
                 size = other
         sizes.append(size)
@@ -104,7 +104,7 @@ def compute(name: str, *operands: Any, out: TracedTensor | None = None) -> Trace
     if working != dtype and dtype.is_floating_point:
         operands = tuple(_rounded(it, dtype, name) for it in operands)
     if out is None:
-        sizes = _common_shape(tensors)
+        sizes = common_shape([it.sizes for it in tensors])
         passed = [broadcast(it, sizes) if type(it) is TracedTensor else it for it in operands]
         models = [it for it in passed if type(it) is TracedTensor]
         out = allocate(sizes, result) if all(it.is_row_major for it in tensors) else like(models, result)
@@ -182,9 +182,13 @@ arithmetic("square")(lambda x: x * x)
 arithmetic("reciprocal")(lambda x: 1 / x)
 arithmetic("floor")(lambda x: compute("floor", x) if x.element.is_floating_point else clone(x))
 arithmetic("ceil")(lambda x: compute("ceil", x) if x.element.is_floating_point else clone(x))
-arithmetic("*.nn.functional.silu")(
-    lambda x: astype(x.float() * x.float().sigmoid(), x.element) if x.element_size() < 4 else x * x.sigmoid()
-)
+
+
+@arithmetic("*.nn.functional.silu")
+def silu(x: TracedTensor, inplace: bool = False) -> TracedTensor:
+    wide = astype(x, working_dtype(x.element))
+    result = astype(compute("mul", wide, compute("sigmoid", wide)), x.element)
+    return write(x, result) if inplace else result
 
 
 @arithmetic("pow x.__pow__")
@@ -203,6 +207,12 @@ arithmetic("x.__rpow__")(lambda x, y: power(y, x))
 @arithmetic("*.where")
 def where(condition: TracedTensor, x: Any, y: Any) -> TracedTensor:
     return compute("where", x, y, condition)
+
+
+@arithmetic("relu *.nn.functional.relu")
+def relu(x: TracedTensor, inplace: bool = False) -> TracedTensor:
+    result = where(compute("le", x, 0), 0, x)
+    return write(x, result) if inplace else result
 
 
 @arithmetic("masked_fill")

@@ -7,7 +7,7 @@ from typing import Any
 from ... import TraceError
 from ..._dtypes import dtype_of, is_dtype
 from ..blame import present_line
-from ..device import TracedDevice
+from ..device import seems_gpu
 from ..expr import make
 from ..numbers import expr_of
 from ..small_kernels import copy
@@ -44,6 +44,11 @@ def copy_of(x: TracedTensor, to: TracedTensor) -> TracedTensor:
     """`to` is new memory."""
     x.trace.record([x], [to], lambda grad: [grad])
     return copy(to, x)
+
+
+def row_major_source(x: TracedTensor) -> TracedTensor:
+    """For a kernel of ours to read."""
+    return x if x.is_row_major else copy_of(x, allocate(x.sizes, x.element))
 
 
 def dense_copy(x: TracedTensor) -> TracedTensor:
@@ -117,7 +122,7 @@ def to(x: TracedTensor, *targets: Any, dtype: Any = None, copy: bool = False, me
 
 @copying("x.cpu")
 def cpu(x: TracedTensor) -> TracedTensor:
-    if TracedDevice(x.trace).kind != "cpu":
+    if seems_gpu(x.trace):
         raise TraceError("an op's tensors stay on its device")
     return x
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from ... import TraceError
 from ..._frameworks import is_library
-from ..device import TracedDevice
+from ..device import seems_gpu
 from ..dialect_choice import reconsider
 from ..tensor import Shape, TracedTensor, row_major
 from .table import supports
@@ -30,10 +30,10 @@ query("*.is_tensor")(lambda x: True)
 attribute("x.itemsize")(TracedTensor.element_size)
 attribute("x.nbytes")(lambda x: x.numel() * x.element_size())
 attribute("x.device x.place")(lambda x: x.trace.dialect.device(x.trace))
-attribute("x.is_cuda")(lambda x: TracedDevice(x.trace).kind != "cpu")
-attribute("x.is_cpu")(lambda x: TracedDevice(x.trace).kind == "cpu")
+attribute("x.is_cuda")(lambda x: seems_gpu(x.trace))
+attribute("x.is_cpu")(lambda x: not seems_gpu(x.trace))
 attribute("x.is_meta x.is_mps x.is_nested x.is_sparse x.is_xpu")(lambda x: False)
-query("x.get_device")(lambda x: -1 if TracedDevice(x.trace).kind == "cpu" else 0)
+query("x.get_device")(lambda x: 0 if seems_gpu(x.trace) else -1)
 
 
 @attribute("x.requires_grad")

@@ -11,16 +11,12 @@ from ..small_kernels import launch_reduce
 from ..tensor import TracedTensor, allocate, channels_last_order, require, sizes_of
 from .allocation import fill
 from .arithmetic import check_autocast, compute, promoted, working_dtype
-from .copying import astype, broadcast, copy_of
+from .copying import astype, broadcast, copy_of, row_major_source
 from .table import supports
 from .views import part, reshaped, unsqueeze
 
 reduction = functools.partial(supports, "Reductions")
 joining = functools.partial(supports, "Joining")
-
-
-def _in_row_major(x: TracedTensor) -> TracedTensor:
-    return x if x.is_row_major else copy_of(x, allocate(x.sizes, x.element))
 
 
 def _reduce(name: str, x: TracedTensor, axis: Any, keepdim: bool, dtype: DType) -> TracedTensor:
@@ -29,7 +25,7 @@ def _reduce(name: str, x: TracedTensor, axis: Any, keepdim: bool, dtype: DType) 
     axes = sorted({range(x.ndim)[it] for it in given}) if given and x.ndim else list(range(x.ndim))
     kept = [it for it in range(x.ndim) if it not in axes]
     first = axes[0] if axes else 0
-    source = _in_row_major(x.permuted([*kept[:first], *axes, *kept[first:]]))
+    source = row_major_source(x.permuted([*kept[:first], *axes, *kept[first:]]))
     if name in ("maximum", "minimum"):
         require(source.sizes[first : first + len(axes)].numel() > 0, f"no elements have no {name}")
     with_ones = [1 if it in axes else size for it, size in enumerate(x.sizes)]
@@ -94,13 +90,43 @@ _register_extreme("maximum", "max", "any")
 _register_extreme("minimum", "min", "all")
 
 
+def _shifted(x: TracedTensor, axis: Any) -> tuple[Any, Any]:
+    """In at least float32, less its maximum, and that maximum."""
+    if not x.element.is_floating_point:
+        raise TraceError("only a softmax or logsumexp of floats can be traced")
+    check_autocast("exp", x.element)
+    wide: Any = astype(row_major_source(x), working_dtype(x.element))
+    greatest = wide.detach().amax(axis, True)
+    greatest = compute("where", greatest, 0, greatest.isfinite())
+    return wide - greatest, greatest
+
+
+@reduction("logsumexp")
+def logsumexp(x: TracedTensor, axis: Any = None, keepdim: bool = False) -> TracedTensor:
+    rest, greatest = _shifted(x, axis)
+    sums = rest.exp().sum(axis, keepdim=keepdim)
+    return astype(sums.log() + reshaped(greatest, sums.sizes), x.element)
+
+
+def _softmax(is_log: bool, x: TracedTensor, axis: int, *, dtype: Any = None) -> TracedTensor:
+    rest, _ = _shifted(x := astype(x, dtype or x.element), axis)
+    sums = (powers := rest.exp()).sum(axis, keepdim=True)
+    # A row that holds an infinity is all NaN.
+    sums = sums + (sums - sums)
+    return astype(rest - sums.log() if is_log else powers / sums, x.element)
+
+
+reduction("softmax *.nn.functional.softmax")(functools.partial(_softmax, False))
+reduction("log_softmax *.nn.functional.log_softmax")(functools.partial(_softmax, True))
+
+
 @reduction("cumsum")
 def cumsum(x: TracedTensor, axis: int | None = None, dtype: Any = None) -> TracedTensor:
     x, dtype = _summed(reshaped(x, [x.numel()]) if axis is None else x, dtype)
     check_autocast("cumsum reduction", dtype)
     out, first = allocate(x.sizes, dtype), range(max(x.ndim, 1))[axis or 0]
     x.trace.record([x], [out], None, "cumsum")
-    return launch_reduce("cumsum", out, _in_row_major(x), first, min(first + 1, x.ndim), working_dtype(dtype))
+    return launch_reduce("cumsum", out, row_major_source(x), first, min(first + 1, x.ndim), working_dtype(dtype))
 
 
 @joining("*.cat *.concat *.concatenate")

@@ -22,7 +22,7 @@ _KEYWORDS |= {"start_dim": "start_axis", "end_dim": "stop_axis", "tensors": "x",
 _KEYWORDS |= {"sizes": "shape", "exponent": "y", "src": "y", "repeat_times": "shape", "shape_or_dtype": "shape"}
 # A plan has one device, and its own order of work.
 _IGNORED = {"name", "device", "place", "layout", "pin_memory", "non_blocking", "blocking"}
-_IGNORED |= {"requires_grad", "stop_gradient"}
+_IGNORED |= {"requires_grad", "stop_gradient", "_stacklevel"}
 _signature = functools.cache(inspect.signature)
 
 

@@ -195,7 +195,6 @@ def movedim(x: TracedTensor, source: int, destination: int) -> TracedTensor:
     return x.permuted(order)
 
 
-@own_view_of("x.__getitem__")
 def index(x: TracedTensor, key: Any) -> TracedTensor:
     items = list(key) if isinstance(key, tuple) else [key]
     spare = x.ndim - sum(item is not None and item is not ... for item in items)
@@ -231,7 +230,7 @@ def _select(item: Any, size: Any) -> tuple[Any, Any, int]:
         require((-size <= item) & (item < size), f"the index {item} is outside an axis of {size}")
         return item + size if item < 0 else item, None, 1
     if not isinstance(item, slice):
-        raise TraceError("only integers, slices, None and ... can index a tensor that is traced")
+        raise TraceError("only integers, slices, None and ... can be traced as this index")
     step = 1 if item.step is None else operator.index(item.step)
     if step < 1:
         raise TraceError(f"a slice's step must be positive, not {step}")
