@@ -39,7 +39,7 @@ class Draw:
     def leak(self, x, wanted):
         """Gives an intermediate a second user."""
         if wanted:
-            self.outputs.append(paddle.sin(paddle.clip(x, -9, 9)))
+            self.outputs.append(paddle.erf(x / 8))
         return x
 
 

@@ -119,7 +119,9 @@ class Faults(nn.Layer):
         y = self.conv(images).reshape([0, 4, 70]) * 0.5
         resized = [nn.functional.interpolate(images, scale_factor=it) for it in (2, 1.5)]
         smooth = nn.functional.interpolate(images, [13, 9], mode="bilinear", align_corners=True)
-        return paddle.concat([y.cos(), y.sin()]), *resized, smooth, self.norm(images)
+        spread = (y - y.mean(-1, keepdim=True)) ** 2, (y - y.mean(-1, keepdim=True)) * 3
+        broadcast = y + paddle.matmul(y[:, :1], y[0].T @ y[0] / 70)
+        return paddle.concat([y.cos(), y.sin(), *spread, broadcast]), *resized, smooth, self.norm(images)
 
 
 def test_save_is_right_in_the_default_predictor_and_can_be_trained(tmp_path):

@@ -1,8 +1,12 @@
 """Each pattern is found in each of its spellings, and its near misses are not mistaken for it."""
 
+import cProfile
+import pstats
+
 import blocks
 import pytest
 from oarlock.paddle import optimize
+from oarlock.paddle._optimizer import Report, repairs
 from saved_models import DYNAMIC, HOST, STATIC, assert_same, rewritten, save
 
 NORM, GATED = "RMS norm", "gated pair of linear layers"
@@ -79,3 +83,15 @@ def test_the_plainest_spellings_run_at_any_size(tmp_path):
     old = save(tmp_path / "old", [*chains, [(blocks.attention, {"mask": "whole row", "repeat": "tile"})]], DYNAMIC)
     optimize(old, tmp_path / "new", targets=HOST, check=False)
     assert_same(tmp_path / "new", old, *({"tokens": [*sizes, blocks.WIDTH]} for sizes in [(1, 1), (3, 150)]))
+
+
+def test_ten_times_the_layers_is_ten_times_the_work(tmp_path):
+    layer = [(blocks.rms_norm, {}), (blocks.rotary, {}), (blocks.attention, {}), (blocks.feed_forward, {})]
+    calls = []
+    for layers in 2, 20:
+        path = save(tmp_path / "model", [layer * layers], DYNAMIC)
+        with cProfile.Profile() as profile:
+            _, graph = rewritten(path)
+            repairs.repair(graph, Report())
+        calls.append(pstats.Stats(profile).total_calls)
+    assert calls[1] < 11 * calls[0]

@@ -90,5 +90,5 @@ def linear(
     function, operands = bind(formula, "yz"[:parts], (a, b, c, d, e, f), [*leading, outputs])
     out, rows = oarlock.empty((*leading, outputs), x.dtype), math.prod(leading)
     sizes = tuple(leading[1:]), rows, outputs, inputs
-    multiply[(triton.cdiv(rows, 256) * panels,)](x, weight, operands, out, *sizes, function, parts, 256, PANEL, 64)
+    multiply[(triton.cdiv(rows, 128) * panels,)](x, weight, operands, out, *sizes, function, parts, 128, PANEL, 128)
     return out

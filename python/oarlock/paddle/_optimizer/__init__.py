@@ -1,5 +1,6 @@
 """Rewrites a saved model's graph by what it computes, checks the result, and writes it with its package."""
 
+import contextlib
 import glob
 import os
 import re
@@ -10,7 +11,7 @@ from typing import Any
 
 from ... import _native, _targets
 from .. import _files, _package, _save, _shim
-from . import files, linear, operators, passes, repairs, samples
+from . import files, linear, operators, passes, repairs, samples, sizes
 from .check import Check, CheckError, Model
 from .files import ModelError
 from .graph import CUSTOM, Graph
@@ -20,6 +21,7 @@ from .simplify import simplify
 __all__ = ["CheckError", "ModelError", "Report", "optimize_saved"]
 
 TOLERANCE = 1e-3
+_UNKNOWN_FORM = LookupError, TypeError, AttributeError, ZeroDivisionError
 _SUFFIXES = ".json", ".pdiparams", ".pdmodel"
 
 
@@ -117,7 +119,7 @@ def build(
         passes.rewrite(graph, report, has_gpu=has_gpu, quantize=bool(quantize))
         if has_cpu:
             repairs.repair(graph, report)
-    except (LookupError, TypeError, AttributeError, ZeroDivisionError) as error:
+    except _UNKNOWN_FORM as error:
         raise ModelError(
             f"{source}.json is damaged, or has an operation in a form that is not known: {error!r}"
         ) from error
@@ -145,6 +147,9 @@ def build(
 def repair_saved(path: Path) -> None:
     """Makes a graph right in the default predictor. It stays one of Paddle's own operations, and can be trained."""
     graph, report = files.read_graph(path), Report()
+    # An operation in a form that is not known leaves the later sizes as the file has them, and must not stop a save.
+    with contextlib.suppress(*_UNKNOWN_FORM):
+        sizes.infer(graph)
     repairs.repair(graph, report)
     if report.rewordings:
         files.write_graph(graph, path)

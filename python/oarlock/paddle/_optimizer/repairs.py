@@ -1,19 +1,22 @@
 """Rewords, in Paddle's own operations, what its default CPU predictor gets wrong. That one runs on oneDNN."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import paddle
 
 from .graph import Graph, Node, Value
 from .report import Report
+from .terms import number
 
-# The operations that the predictor gives to oneDNN.
+# The operations that the predictor may give to oneDNN.
 _ONEDNN = set(
     """abs add add_n batch_norm bilinear_interp cast clip concat conv2d conv2d_transpose conv3d depthwise_conv2d divide
     elu exp expand fc flatten gaussian gelu hardswish layer_norm leaky_relu log_softmax lrn matmul max mean min mish
     multiply nearest_interp pad pad3d pool2d prelu relu relu6 reshape round scale sigmoid slice softmax softplus split
     split_with_num sqrt squeeze stack subtract sum swish tanh transpose""".split()  # noqa: SIM905
 )
+_ALWAYS_ONEDNN = _ONEDNN - {"divide"}
 _ONEDNN_DTYPES = "float32", "bfloat16", "int8", "uint8"
 
 
@@ -27,31 +30,71 @@ def _may_overwrite(node: Node, value: Value) -> bool:
     return has_twin and bool(node.results) and value.dtype == node.result.dtype
 
 
-def _endangering(value: Value) -> list[Node]:
+def _is_identity(node: Node) -> bool:
+    if node.name == "scale":
+        return number(node.inputs[1]) == 1 and not node.attrs["bias"]
+    return node.name in ("assign", "cast", "dropout") and node.inputs[0].dtype == node.result.dtype
+
+
+def _merged(graph: Graph) -> list[list[Value]]:
+    """The values that the predictor may make one, as it drops identities and what is computed twice."""
+    groups: dict[Any, list[Value]] = {}
+    numbers: dict[Value | None, int] = {}
+    for node in graph.nodes():
+        inputs = sorted(numbers.get(it, id(it)) for it in node.inputs)
+        for index, value in enumerate(node.results):
+            key = repr([node.name, inputs, node.attrs, value.dtype, index]) if node.is_free else value
+            if node.is_free and not index and _is_identity(node) and node.inputs[0] in numbers:
+                key = numbers[node.inputs[0]]
+            group = groups.setdefault(key, [])
+            groups[id(group)], numbers[value] = group, id(group)
+            group.append(value)
+    return [group for key, group in groups.items() if isinstance(key, int)]
+
+
+def _endangering(values: list[Value]) -> list[tuple[Node, Value]]:
     """The users that the predictor may let overwrite a value while others have yet to read it.
 
     Paddle's own kernels get a oneDNN result through a conversion that copies nothing, but is taken for a new tensor.
     And once two lists of the same tensors have been merged, only the first use of the list is counted.
     """
-    if sum(value.users.values()) < 2 or value.is_written or value.made_by("full", "full_int_array", "parameter"):
+    first = values[0]
+    uses = [(user, it) for it in values for user in it.users if not (user.is_free and _is_identity(user))]
+    if sum(it.users[user] for user, it in uses) < 2 or first.is_written or first.rank > 6:
         return []
-    is_listed_twice = sum(len(it.result.users) for it in value.users if it.name == "builtin.combine") > 1
-    is_converted = _is_from_onednn(value)
-    users = (it for it in value.users if is_listed_twice or (is_converted and it.name not in _ONEDNN))
-    return sorted((it for it in users if _may_overwrite(it, value)), key=lambda it: it.position)
+    if first.made_by("full", "full_int_array", "parameter"):
+        return []
+    is_listed_twice = sum(len(user.result.users) for user, _ in uses if user.name == "builtin.combine") > 1
+    is_converted = any(map(_is_from_onednn, values))
+    uses = [(user, it) for user, it in uses if is_listed_twice or (is_converted and user.name not in _ALWAYS_ONEDNN)]
+    return sorted((use for use in uses if _may_overwrite(*use)), key=lambda use: use[0].position)
+
+
+def _copy(user: Node, value: Value) -> Value:
+    """`tile` is a copy that is neither oneDNN's nor made in place."""
+    return user.emit("tile", [value, user.integers([1] * value.rank)], value)
 
 
 def _protect_shared_results(graph: Graph, report: Report) -> None:
-    """After a real copy, readers are counted rightly. `tile` is one that is neither oneDNN's nor made in place."""
-    for value in (value for node in graph.nodes() for value in node.results if value.rank <= 6):
+    """After a real copy, readers are counted rightly."""
+    for values in _merged(graph):
         copies: dict[object, Value] = {}
-        for user in _endangering(value):
-            if user.block not in copies:
-                copies[user.block] = user.emit("tile", [value, user.integers([1] * value.rank)], value)
+        for user, value in _endangering(values):
+            if (user.block, value) not in copies:
+                copies[user.block, value] = _copy(user, value)
             for index in [index for index, it in enumerate(user.inputs) if it is value]:
-                user.set_input(index, copies[user.block])
+                user.set_input(index, copies[user.block, value])
         if copies:
             report.reworded("result that would be overwritten too soon")
+
+
+def _separate_sum(node: Node, report: Report) -> None:
+    """oneDNN adds into a product's own buffer, even where the product is broadcast to something larger."""
+    for index, value in enumerate(node.inputs):
+        product = inner.inputs[0] if (inner := value.made_by("scale")) else value
+        if product.made_by("matmul") and value.dims != node.result.dims and value.dtype in _ONEDNN_DTYPES:
+            node.set_input(index, _copy(node, value))
+            report.reworded("matrix product that a sum broadcasts")
 
 
 def _become(node: Node, name: str, x: Value, **attrs: int) -> None:
@@ -92,6 +135,8 @@ def repair(graph: Graph, report: Report) -> None:
         if node.name in ("nearest_interp", "bilinear_interp") and node.result.dtype == "float32":
             _reword_interpolation(node)
             report.reworded("interpolation")
+        if node.name == "add":
+            _separate_sum(node, report)
         is_wide_norm = node.name == "layer_norm" and node.attrs["begin_norm_axis"] != node.result.rank - 1
         if is_wide_norm and node.result.dtype == "float32" and not any(it.users for it in node.results[1:]):
             _in_float64(node, (0, 1, 2))

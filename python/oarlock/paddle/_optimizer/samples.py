@@ -22,7 +22,8 @@ def inputs_of(graph: Graph) -> dict[str, Value]:
 
 
 def describe(sample: Sample) -> str:
-    return ", ".join(f"{name} {list(values.shape)}" for name, values in sample.items()) or "no input"
+    named = [f"{name} {list(values.shape)}" for name, values in sample.items()]
+    return ", ".join(named if len(named) <= 6 else [*named[:4], f"and {len(named) - 4} more"]) or "no input"
 
 
 def _table_rows(value: Value) -> int | None:
