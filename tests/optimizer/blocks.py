@@ -164,6 +164,8 @@ def _masked(scores, x, mask):
         return scores + (steps[None, :] - steps[:, None]) * paddle.to_tensor([[[0.1 * it]] for it in range(HEADS)])
     if mask == "for each query":
         return scores + x[:, None, :, :1]
+    if mask == "like the scores":
+        return scores + paddle.triu(paddle.full_like(scores, -1e4), 1)
     if mask == "capped":
         return paddle.tanh(scores / 2) * 2
     hidden = paddle.logical_or(later, (steps == 0)[:, None]) if "whole row" in mask else later
@@ -174,7 +176,7 @@ def _masked(scores, x, mask):
 
 
 MASKS = None, "causal", "padding", "fill", "for each head", "for each query", "capped", "infinite"
-MASKS += "whole row", "whole row, fill", "whole row, infinite"
+MASKS += "whole row", "whole row, fill", "whole row, infinite", "like the scores"
 
 
 def attention(
@@ -225,7 +227,9 @@ def attention(
     elif mask:
         scores = _masked(scores, x, mask)
     weights = draw.leak(F.softmax(scores, -2 if miss == "axis" else -1), miss == "weights leak")
-    y = paddle.matmul(F.dropout(weights, 0.1, training=False), v, transpose_x=miss == "transposed weights")
+    weights = F.dropout(weights, 0.1, training=False)
+    is_transposed = miss == "transposed weights"
+    y = paddle.bmm(weights, v) if merged and not is_transposed else paddle.matmul(weights, v, transpose_x=is_transposed)
     y = y.reshape([batch, HEADS, tokens, DIM]).transpose([0, 2, 1, 3]).reshape([batch, tokens, WIDTH])
     if "infinite" in (mask or ""):  # The NaNs are compared, but must not spread.
         draw.outputs.append(y)

@@ -80,7 +80,8 @@ def test_a_gpu_keeps_paddles_products(tmp_path):
 def test_the_plainest_spellings_run_at_any_size(tmp_path):
     """The integration tests run the other spellings."""
     chains = [[(block, {})] for block in blocks.OF_TOKENS]
-    old = save(tmp_path / "old", [*chains, [(blocks.attention, {"mask": "whole row", "repeat": "tile"})]], DYNAMIC)
+    chains += [[(blocks.attention, {"mask": mask, "repeat": "tile"})] for mask in ("whole row", "like the scores")]
+    old = save(tmp_path / "old", chains, DYNAMIC)
     optimize(old, tmp_path / "new", targets=HOST, check=False)
     assert_same(tmp_path / "new", old, *({"tokens": [*sizes, blocks.WIDTH]} for sizes in [(1, 1), (3, 150)]))
 

@@ -116,11 +116,18 @@ def read_graph(path: Path) -> Graph:
     return graph
 
 
+def _is_stored(node: Node) -> bool:
+    """A recurrent layer has a parameter for its dropout's state, which is not persistable and so not in the file."""
+    return node.name == "parameter" and not (
+        node.saved and node.saved["#"] == "p" and node.saved.get("OA", [1])[0] == 0
+    )
+
+
 def read_weights(graph: Graph, path: Path) -> None:
     """Checks the file against the graph, and gives each parameter a `load`."""
     by_name: dict[str, list[Node]] = {}
     for node in graph.nodes():
-        if node.name == "parameter":
+        if _is_stored(node):
             by_name.setdefault(node.attrs["name"], []).append(node)
     if not by_name:
         return
@@ -207,7 +214,8 @@ class _Writer:
             self.taken.add(name := next(it for it in names if it not in self.taken))
             node.attrs["name"] = name
             node.saved = {"#": "p", "A": [0, 1, 1, name], "DA": [], "O": result, "OA": [1, 1, 0], "QA": []}
-        self.weights[node.attrs["name"]] = node
+        if _is_stored(node):
+            self.weights[node.attrs["name"]] = node
         return node.saved
 
     def node(self, node: Node) -> Any:
@@ -222,7 +230,7 @@ class _Writer:
 
     def new_node(self, node: Node) -> Any:
         attrs = {name: _typed(value, _KINDS.get((node.name, name), "")) for name, value in node.attrs.items()}
-        if node.name in ("full", "full_int_array", "cast"):
+        if node.name in ("full", "full_int_array", "full_with_tensor", "cast"):
             attrs["dtype"] = {"#": "1.a_dtype", "D": node.result.dtype}
         if node.name in ("full", "full_int_array"):
             attrs["place"] = {"#": "1.a_place", "D": [1, 0, ""]}

@@ -43,7 +43,7 @@ def _merged(graph: Graph) -> list[list[Value]]:
     for node in graph.nodes():
         inputs = sorted(numbers.get(it, id(it)) for it in node.inputs)
         for index, value in enumerate(node.results):
-            key = repr([node.name, inputs, node.attrs, value.dtype, index]) if node.is_free else value
+            key: Any = repr([node.name, inputs, node.attrs, value.dtype, index]) if node.is_free else value
             if node.is_free and not index and _is_identity(node) and node.inputs[0] in numbers:
                 key = numbers[node.inputs[0]]
             group = groups.setdefault(key, [])

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from . import sizes, views
-from .graph import Graph, Node, Value, parts_of, replace
+from .graph import Dims, Graph, Node, Value, parts_of, replace
 from .sizes import RESHAPES, Size
 from .terms import FLOATS, POINTWISE, number
 
@@ -102,6 +102,14 @@ def _simpler(node: Node, origins: dict[Any, tuple[Value, int]]) -> Value | None:
                 )
                 new.items = result.items
                 return new
+        case "bmm":
+            return node.emit("matmul", node.inputs, result, transpose_x=False, transpose_y=False)
+        case "add" if x.dims == result.dims and (triangle := node.inputs[1].made_by("triu", "tril")):
+            # Paddle's own attention makes its causal mask in the shape of the scores, which would keep them alive.
+            value, last = _uniform(triangle.inputs[0]), triangle.result.dims[-2:]
+            if value is not None and triangle.result.rank > 2 and all(isinstance(it, int) or origin(it) for it in last):
+                plane = _filled(node, value, x, last, origins)
+                node.set_input(1, node.emit(triangle.name, [plane], plane, diagonal=triangle.attrs["diagonal"]))
         case "add" | "subtract" | "multiply" | "divide" if result.dtype in FLOATS:
             # Paddle spells `1 / x`, and the broadcasting in `where`, with whole tensors of one constant.
             for index, (operand, other) in enumerate([node.inputs, node.inputs[::-1]]):
@@ -116,6 +124,19 @@ def _simpler(node: Node, origins: dict[Any, tuple[Value, int]]) -> Value | None:
         case "swiglu" if not node.inputs[1] and (width := result.shape[-1]) > 0:
             return node.emit("swiglu", [views.columns(node, x, at, at + width) for at in (0, width)], result)
     return None
+
+
+def _filled(anchor: Node, value: float, like: Value, dims: Dims, origins: dict[Any, tuple[Value, int]]) -> Value:
+    def size_of(source: Value, axis: int) -> Value:
+        shape = anchor.add("shape", [source], ("int32", (source.rank,))).result
+        bounds = anchor.integers([axis]), anchor.integers([axis + 1])
+        return anchor.emit("slice", [shape, *bounds], shape, (1,), axes=[0], infer_flags=[1], decrease_axis=[])
+
+    if all(isinstance(it, int) for it in dims):
+        return anchor.full(value, like.dtype, dims)
+    parts = [anchor.full(it, "int32") if isinstance(it, int) else size_of(*origins[it]) for it in dims]
+    shape = anchor.emit("concat", [anchor.combine(parts), anchor.full(0, "int32")], parts[0], (len(dims),))
+    return anchor.emit("full_with_tensor", [anchor.full(value, like.dtype), shape], like, dims)
 
 
 def _uniform(value: Value, depth: int = 4) -> float | None:

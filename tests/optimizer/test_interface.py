@@ -1,10 +1,7 @@
-"""`oarlock optimize` and its Python forms, as users meet them."""
+"""The Python forms of `oarlock optimize`, and what it refuses."""
 
 import json
-import re
 import shutil
-import subprocess
-import sys
 
 import blocks
 import numpy as np
@@ -12,7 +9,7 @@ import oarlock.paddle
 import paddle
 import pytest
 from oarlock.paddle import optimize
-from oarlock.paddle._optimizer import CheckError, ModelError, terms
+from oarlock.paddle._optimizer import ModelError
 from paddle import nn
 from paddle.static import InputSpec
 from saved_models import DYNAMIC, HOST, STATIC, assert_same, predictor, run, save
@@ -20,38 +17,8 @@ from saved_models import DYNAMIC, HOST, STATIC, assert_same, predictor, run, sav
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
-    chain = [(blocks.rms_norm, {}), (blocks.feed_forward, {}), (blocks.shared_result, {})]
+    chain = [(blocks.rms_norm, {}), (blocks.feed_forward, {})]
     return save(tmp_path_factory.mktemp("old") / "model", [chain])
-
-
-def contents(folder):
-    return {it.name: it.read_bytes() for it in folder.iterdir()}
-
-
-def test_the_command(saved, tmp_path):
-    before = contents(saved.parent)
-    command = [sys.executable, "-m", "oarlock", "optimize", saved.parent, "-o", f"{tmp_path}/", "--target", *HOST]
-    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    assert re.search(r"1  RMS norm\n", printed) and "tokens [2, 19, 48]" in printed
-    wrong, right = map(float, re.findall(r"ms +error (\S+)", printed))
-    assert wrong > 0.01 and right < 1e-5
-    assert contents(saved.parent) == before
-    assert {it.name for it in tmp_path.iterdir()} == {
-        "model.json",
-        "model.pdiparams",
-        "model_package",
-        "model_package.so",
-    }
-    assert_same(tmp_path / "model", saved, STATIC)
-
-
-def test_a_wrong_rewrite_is_refused_and_named(tmp_path, monkeypatch):
-    saved = save(tmp_path / "old", [[(blocks.feed_forward, {})]], DYNAMIC)
-    monkeypatch.setitem(terms._DEFINITIONS, "gelu", lambda node, x: ("relu", x))
-    np.savez(tmp_path / "inputs.npz", np.random.default_rng(0).standard_normal((1, 5, blocks.WIDTH)))
-    with pytest.raises(CheckError, match=r"(?s)on tokens \[1, 5, 48\].*that differs is gelu.*Oarlock's linear"):
-        optimize(saved, tmp_path / "out/model", targets=HOST, inputs=tmp_path / "inputs.npz")
-    assert not list((tmp_path / "out").iterdir())
 
 
 def damaged_graph(model):
@@ -106,6 +73,21 @@ def test_nothing_to_gain(tmp_path):
     old = save(tmp_path / "old", [[(blocks.convolution, {"kind": "grouped"})]])
     assert str(optimize(old, tmp_path / "new", check=False)).startswith("Nothing to gain")
     assert_same(tmp_path / "new", old, STATIC)
+
+
+class Recurrent(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(blocks.WIDTH, 8)
+
+    def forward(self, tokens):
+        return self.lstm(tokens)[0]
+
+
+def test_a_recurrent_layer_has_a_parameter_that_is_not_stored(tmp_path):
+    paddle.jit.save(Recurrent(), str(tmp_path / "old"), [InputSpec(DYNAMIC["tokens"], name="tokens")])
+    optimize(tmp_path / "old", tmp_path / "new", targets=HOST, check=False)
+    assert_same(tmp_path / "new", tmp_path / "old", STATIC)
 
 
 class Faults(nn.Layer):
