@@ -26,6 +26,12 @@ class Bare:
         return self.array.__dlpack_device__()
 
 
+class Tracer:
+    """Like JAX's under `jit`, it has half of the protocol and no memory."""
+
+    __dlpack__ = None
+
+
 @pytest.mark.parametrize("view", [X, X[:, ::-1, 1::2], X[:0]], ids=["dense", "strided", "empty"])
 def test_the_result_is_of_the_arguments_kind(view):
     x = xp.asarray(view)
@@ -75,6 +81,7 @@ def test_an_array_is_written_in_place_and_then_let_go():
         (lambda: bump(xp.asarray(np.broadcast_to(np.float32(0), 3))), ValueError, "x of bump: .* read-only"),
         (lambda: norm(xp.zeros((2, 2, 2), dtype=xp.complex64)), TypeError, "x of norm: ops take no DLPack type"),
         (lambda: ops.rms_norm(xp.asarray(X), [1.0] * 160), TypeError, "weight"),
+        (lambda: norm(Tracer()), TypeError, "x of norm: it is a Tracer, which shares no memory"),
     ],
 )
 def test_what_cannot_be_passed_is_named(call, error, message):

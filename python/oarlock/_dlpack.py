@@ -18,6 +18,9 @@ _IMMUTABLE = ("jax", "jaxlib", "tensorflow")
 
 def call(op: Op, arguments: tuple[Any, ...]) -> list[Any]:
     arrays = {index: arguments[index] for index in op._tensors if arguments[index] is not None}
+    for index, array in arrays.items():
+        if not (hasattr(array, "__dlpack__") and hasattr(array, "__dlpack_device__")):
+            raise TypeError(f"{_place(op, index)}: it is a {type(array).__name__}, which shares no memory by DLPack")
     first = next(iter(arrays.values()))
     is_on_gpu = first.__dlpack_device__()[0] in DLPACK_GPUS
     # CuPy's stream and allocator are those of the current device.
@@ -64,17 +67,18 @@ def _import(array: Any, stream: int) -> Imported:
     return Imported(capsule, array, stream)
 
 
+def _place(op: Op, index: int) -> str:
+    return f"argument {op._parameters[index].name} of {op.name}"
+
+
 def _import_argument(op: Op, index: int, array: Any, stream: int) -> Imported:
-    place = f"argument {op._parameters[index].name} of {op.name}"
-    if not hasattr(array, "__dlpack__"):
-        raise TypeError(f"{place}: it is a {type(array).__name__}, which has no __dlpack__, unlike the first tensor")
     try:
         imported = _import(array, stream)
     except (BufferError, TypeError, ValueError) as error:
         kind = next(kind for kind in (BufferError, TypeError, ValueError) if isinstance(error, kind))
-        raise kind(f"{place}: {error}") from error
+        raise kind(f"{_place(op, index)}: {error}") from error
     if index in op._mutated and (not imported.is_writable or package_of(type(array).__module__) in _IMMUTABLE):
-        raise ValueError(f"{place}: the array is read-only, but the op writes to it")
+        raise ValueError(f"{_place(op, index)}: the array is read-only, but the op writes to it")
     return imported
 
 
