@@ -1,4 +1,6 @@
-"""Checked mode: stray accesses and races are named before they do damage, and sound kernels are left alone."""
+"""Checked mode: the bugs that a GPU hides are named before they do damage, and sound kernels are left alone."""
+
+import mmap
 
 import numpy as np
 import oarlock
@@ -8,6 +10,8 @@ import torch
 import triton
 import triton.language as tl
 from kernels import add, check_add, place_of, shift
+
+MAP_NORESERVE = 0x4000
 
 
 @pytest.fixture(autouse=True)
@@ -198,3 +202,147 @@ def test_an_unknown_setting_is_refused(monkeypatch):
     monkeypatch.setenv("OARLOCK_CHECK", "yes")
     with pytest.raises(ValueError, match="OARLOCK_CHECK must be 0, 1 or bounds"):
         check_add()
+
+
+@triton.jit
+def copy_block(source, target, first, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(target + i, tl.load(source + first + i))
+
+
+@triton.jit
+def shift_in_place(x, first, BLOCK: tl.constexpr):
+    i = BLOCK + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    moved = tl.load(x + first + i)
+    tl.store(x + i, moved)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float32, np.int64])
+def test_a_read_that_races_with_a_write_is_named_in_either_order(dtype):
+    load, store = place_of(shift_in_place, "tl.load"), place_of(shift_in_place, "tl.store")
+    assert message_of(lambda: shift_in_place[(2,)](np.arange(64, dtype=dtype), -1, 16)) == (
+        f"{load}: race on argument x at offset 31: program (1, 0, 0) reads the value that program (0, 0, 0) stored "
+        f"at {store}"
+    )
+    assert message_of(lambda: shift_in_place[(2,)](np.arange(64, dtype=dtype), 2, 16)) == (
+        f"{store}: race on argument x at offset 32: program (1, 0, 0) changes the value that program (0, 0, 0) read "
+        f"at {load}"
+    )
+
+
+def test_a_read_races_through_another_argument_only_if_they_overlap():
+    x = np.arange(80.0)
+    copy_block[(2,)](x, x, 0, 16)
+    copy_block[(2,)](x, x, 32, 16)
+    assert "changes the value that" in message_of(lambda: copy_block[(2,)](x, x, 2, 16))
+
+
+def test_a_read_of_what_every_program_stores_alike_is_no_race():
+    @triton.jit
+    def publish(shared, out):
+        tl.store(shared, 5)
+        tl.debug_barrier()
+        tl.store(out + tl.program_id(0), tl.load(shared))
+
+    out = np.zeros(8, np.int32)
+    publish[(8,)](np.zeros(1, np.int32), out)
+    assert (out == 5).all()
+    shift_in_place[(2,)](np.ones(64), 2, 16)
+
+
+@triton.jit
+def look_up(table, ids, out, width, WIDE: tl.constexpr):
+    row, i = tl.load(ids), tl.arange(0, 4)
+    tl.store(out + i, tl.load(table + (row.to(tl.int64) if WIDE else row) * width + i))
+
+
+@pytest.mark.parametrize(("row", "wrapped"), [(1 << 15, -(1 << 31)), (1 << 16, 0)])
+def test_a_32_bit_offset_that_wraps_is_named_wherever_it_lands(row, wrapped):
+    table = np.frombuffer(mmap.mmap(-1, (1 << 32) + 4, mmap.MAP_PRIVATE | MAP_NORESERVE), np.int8)
+    ids, out = np.array([row], np.int32), np.zeros(4, np.int8)
+    table[row << 16] = 9
+    assert message_of(lambda: look_up[(1,)](table, ids, out, 1 << 16, False)).startswith(
+        f"{place_of(look_up, 'tl.store')}: a 32-bit offset into argument table wrapped in program (0, 0, 0), lane (0): "
+        f"it is {wrapped} and not {row << 16};"
+    )
+    look_up[(1,)](table, ids, out, 1 << 16, True)
+    assert out[0] == 9
+
+
+def test_an_offset_that_wraps_in_a_loop_is_named_and_a_hash_is_not():
+    @triton.jit
+    def stride_along(table, out, steps, stride):
+        offset = 0
+        for step in range(steps):
+            key = step * 1_640_531_527 * 7
+            tl.store(out, tl.load(table + offset) + tl.load(table + (key & 0xFFFF)))
+            offset += stride
+
+    table, out = np.frombuffer(mmap.mmap(-1, 5 << 30, mmap.MAP_PRIVATE | MAP_NORESERVE), np.int8), np.zeros(1, np.int8)
+    stride_along[(1,)](table, out, 8, 1 << 28)
+    assert f"it is {-(1 << 31)} and not {1 << 31};" in message_of(lambda: stride_along[(1,)](table, out, 9, 1 << 28))
+
+
+@triton.jit
+def sum_into(x, total, BLOCK: tl.constexpr):
+    tl.atomic_add(total, tl.sum(tl.load(x + tl.arange(0, BLOCK))))
+
+
+def test_an_atomic_on_an_empty_buffer_is_named():
+    def total(x, allocate):
+        out = allocate(1, x.dtype)
+        sum_into[(2,)](x, out, 16)
+        return out
+
+    x = np.ones(16, np.float32)
+    assert message_of(lambda: oarlock.op(lambda x: total(x, oarlock.empty), name="from_empty")(x)).startswith(
+        f"{place_of(sum_into, 'atomic_add')}: read of argument total in program "
+    )
+    assert oarlock.op(lambda x: total(x, oarlock.zeros), name="from_zeros")(x) == 32
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float64])
+def test_what_no_launch_wrote_can_be_neither_read_nor_returned(dtype, monkeypatch):
+    @oarlock.op
+    def twice(x, filled: int, copied: int):
+        between, out = oarlock.empty_like(x), oarlock.empty_like(x)
+        copy_block[(filled,)](x, between, 0, 16)
+        copy_block[(copied,)](between, out, 0, 16)
+        return out
+
+    x = np.arange(64, dtype=dtype)
+    np.testing.assert_array_equal(twice(x, 4, 4), x)
+    assert "source in program (3, 0, 0), lane (0): nothing has written offset 48 yet" in message_of(
+        lambda: twice(x, 3, 4)
+    )
+    assert "no launch wrote 32 of the 64 elements of result 0, the first at offset 32;" in message_of(
+        lambda: twice(x, 3, 2)
+    )
+    monkeypatch.setenv("OARLOCK_CHECK", "bounds")
+    np.testing.assert_array_equal(twice(x, 3, 2)[:32], x[:32])
+
+
+def test_a_trial_of_tuning_leaves_a_buffer_unwritten():
+    tuned = triton.autotune([triton.Config({"BLOCK": block}) for block in (8, 16)], [])(copy_block)
+
+    @oarlock.op
+    def copy(x):
+        out = oarlock.empty_like(x)
+        tuned[(1,)](x, out, 0)
+        return out
+
+    assert "elements of result 0" in message_of(lambda: copy(np.ones(32)))
+
+
+def test_a_write_through_an_address_counts_as_written():
+    @triton.jit
+    def by_address(out):
+        tl.store((out.to(tl.int64) + 4 * tl.arange(0, 4)).to(tl.pointer_type(tl.int32)), 3)
+
+    @oarlock.op
+    def threes(x):
+        out = oarlock.empty_like(x)
+        by_address[(1,)](out)
+        return out
+
+    assert (threes(np.zeros(4, np.int32)) == 3).all()

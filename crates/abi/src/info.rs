@@ -113,10 +113,13 @@ pub enum SiteKind {
     Print { prefix: String, hex: bool, signed: Vec<bool> },
     /// A failed `device_assert`.
     Assert { message: String },
-    /// `(address)`: an access of `bytes` outside the storage of each parameter that its pointer may come from.
+    /// `(address, meant)`: an access of `bytes` outside the storage of each parameter that its pointer may come from, or
+    /// one that is not where it was meant to be, since a 32-bit offset wrapped.
     OutOfBounds { params: Vec<u32>, write: bool, bytes: u32 },
-    /// `(address, tag)`: this store would overwrite another program's different value. See [`Checks`].
-    Race { param: u32, store: u32, bytes: u32 },
+    /// `(address, tag)`: this access races with the one that left the tag. See [`Checks`].
+    Race { param: u32, access: u32, write: bool, bytes: u32 },
+    /// `(address)`: a read of an element that has no mark.
+    Unwritten { param: u32, bytes: u32 },
     /// `(first, last)`: waits until no other program holds any of these addresses, and holds them.
     Lock,
     /// `(first, last)`: lets them go.

@@ -12,7 +12,7 @@ pub enum Watch {
     Guards,
     /// Stops before an access outside the storage of the argument that its pointer came from.
     Bounds,
-    /// Also stops when two programs store different values to one address.
+    /// Also stops at a race between programs, and at a read of what an op has not written yet.
     BoundsAndRaces,
 }
 
@@ -32,15 +32,19 @@ impl FromStr for Watch {
     }
 }
 
-/// A kernel that checks its accesses takes more words after its arguments: the launch's first tag, then for each
-/// pointer parameter the start and size of its storage, and the address of its shadow or 0.
+/// A kernel that checks its accesses takes more words after its arguments: the launch's first tag, then for each pointer
+/// parameter the start and size of its storage, and the addresses of three shadows of that, or zeros.
 ///
-/// A shadow has a `u32` tag for each element, which tells the program and the store that last wrote it:
-/// `first tag + program * stores + store`. Tags of earlier launches are lower.
+/// Two shadows have a `u32` tag for each element, which tells the access that last stored it, and the one that first
+/// loaded it: `first tag + 2 * (program * accesses + access)`, plus 1 for a store that kept the value. Tags of earlier
+/// launches are lower. The third has *marks*: a byte for each byte, which is 0 until that is written.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Checks {
-    /// How many stores are watched for races.
-    pub stores: u32,
-    /// For each parameter, the bytes of shadow for each byte of its storage.
+    /// How many loads and stores are watched for races.
+    pub accesses: u32,
+    pub watches_loads: bool,
+    /// For each parameter, the bytes of tags for each byte of its storage.
     pub shadow_scales: Vec<u32>,
+    /// False if it may write through a pointer that belongs to no parameter.
+    pub keeps_marks: bool,
 }

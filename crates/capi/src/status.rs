@@ -33,7 +33,7 @@ pub fn guard(body: impl FnOnce() -> Result<(), Error>) -> i32 {
         Error::Type(_) | Error::Argument(_) | Error::Setting(_) | Error::Launch(_) => 1,
         Error::NotCovered(_) => 2,
         Error::Bundle(_) | Error::Object(_) => 3,
-        Error::Assert { .. } | Error::OutOfBounds { .. } | Error::Race { .. } => 4,
+        Error::Assert { .. } | Error::OutOfBounds { .. } | Error::Check(_) => 4,
         Error::System(_) => 5,
         _ => 6,
     }

@@ -70,7 +70,7 @@ fn pipeline(kernel: &Function, options: &Options) -> Result<Compiled, Error> {
     })?;
     let counts = count::count(&kernel);
     if let Watch::Bounds | Watch::BoundsAndRaces = watch {
-        let checked = oarlock_lower::add_checks(&kernel, watch == Watch::BoundsAndRaces);
+        let checked = oarlock_lower::add_checks(&kernel, watch, assume_disjoint);
         (kernel, checks) = (checked.0, Some(checked.1));
     }
     finished("tile", &kernel, verify_tile)?;

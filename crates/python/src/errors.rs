@@ -20,7 +20,7 @@ pub fn from_runtime(error: Error) -> PyErr {
         Error::Type(_) => PyTypeError::new_err(message),
         Error::Bundle(_) => BundleError::new_err(message),
         Error::System(_) => PyOSError::new_err(message),
-        Error::Assert { .. } | Error::OutOfBounds { .. } | Error::Race { .. } => KernelError::new_err(message),
+        Error::Assert { .. } | Error::OutOfBounds { .. } | Error::Check(_) => KernelError::new_err(message),
         Error::Interrupted(_) if let Some(raised) = crate::signals::take_raised() => raised,
         _ => PyRuntimeError::new_err(message),
     }

@@ -88,6 +88,7 @@ impl Launcher {
         let launch = Launch {
             arguments: &arguments.words,
             storages: arguments.storages.as_deref().unwrap_or_default(),
+            marks: &[],
             grid,
             streaming: arguments.streams(),
             cooperative: self.cooperative,

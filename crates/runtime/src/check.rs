@@ -1,5 +1,6 @@
 //! The runtime's half of checked mode: what a checking kernel is passed, and words for what it finds.
 
+use std::collections::HashMap;
 use std::ops::{Range, RangeInclusive};
 use std::sync::{Mutex, PoisonError};
 
@@ -42,31 +43,31 @@ pub struct Checking {
 impl Checking {
     pub fn new(info: &KernelInfo, checks: &Checks, launch: &Launch, programs: u64) -> Result<Checking, Error> {
         let storage = |param: usize| launch.storages.get(param).cloned().flatten();
-        // Arguments that share storage share a shadow.
-        let (mut parts, mut bytes): (Vec<(Range<u64>, u32, u64)>, u64) = (vec![], 0);
-        let mut place = |param: usize| {
-            let scale = checks.shadow_scales[param];
-            let storage = storage(param).filter(|_| scale > 0)?;
-            if let Some((.., offset)) = parts.iter().find(|part| part.0 == storage && part.1 == scale) {
-                return Some(*offset);
+        let layout = |param: usize| Some((storage(param)?, checks.shadow_scales[param])).filter(|it| it.1 > 0);
+        // Arguments that share storage share their tags. Those of the readers come after all those of the writers.
+        let (mut offsets, mut bytes) = (HashMap::new(), 0);
+        for param in (0..info.params.len()).filter(|&param| info.params[param].written) {
+            if let Some((storage, scale)) = layout(param) {
+                offsets.entry((storage.clone(), scale)).or_insert_with(|| {
+                    let size = ((storage.end - storage.start) * u64::from(scale) + 4).next_multiple_of(64);
+                    bytes += size;
+                    bytes - size
+                });
             }
-            let offset = bytes;
-            bytes += ((storage.end - storage.start) * u64::from(scale) + 4).next_multiple_of(64);
-            parts.push((storage, scale, offset));
-            Some(offset)
-        };
-        let offsets: Vec<Option<u64>> = (0..info.params.len()).map(&mut place).collect();
+        }
+        let shadow_bytes = bytes << u32::from(checks.watches_loads);
 
-        let tags = programs.checked_mul(checks.stores.into()).and_then(|tags| u32::try_from(tags).ok());
-        let tags = tags.filter(|&tags| tags < u32::MAX).ok_or_else(|| {
+        let tags = programs.checked_mul(2 * u64::from(checks.accesses)).and_then(|tags| u32::try_from(tags).ok());
+        let tags = tags.filter(|&tags| tags < u32::MAX - 1).ok_or_else(|| {
             Error::Launch(format!("{programs} programs are too many to check for races; set OARLOCK_CHECK=bounds"))
         })?;
         // Only trying for the lock keeps a forked child from waiting on a thread that it does not have.
         let spare = SPARE.try_lock().ok().and_then(|mut spare| spare.take());
-        let mut shadow = match spare.filter(|spare| spare.bytes >= bytes && spare.next_tag.checked_add(tags).is_some())
+        let mut shadow = match spare
+            .filter(|spare| spare.bytes >= shadow_bytes && spare.next_tag.checked_add(tags).is_some())
         {
             Some(spare) => spare,
-            None => Shadow { memory: Mapping::new(bytes.max(1) as usize)?, bytes, next_tag: 1 },
+            None => Shadow { memory: Mapping::new(shadow_bytes.max(1) as usize)?, bytes: shadow_bytes, next_tag: 2 },
         };
         let first_tag = shadow.next_tag;
         shadow.next_tag += tags;
@@ -74,11 +75,9 @@ impl Checking {
         let mut words = [launch.arguments, &[first_tag.into()]].concat();
         for param in (0..info.params.len()).filter(|&param| info.params[param].elem == Elem::Ptr) {
             let Range { start, end } = storage(param).unwrap_or(0..i64::MAX as u64);
-            words.extend([
-                start,
-                end - start,
-                offsets[param].map_or(0, |offset| shadow.memory.start() as u64 + offset),
-            ]);
+            let writers = layout(param).and_then(|it| offsets.get(&it)).map(|at| shadow.memory.start() as u64 + at);
+            let [writers, readers] = [0, bytes].map(|after| writers.map_or(0, |writers| writers + after));
+            words.extend([start, end - start, writers, readers, launch.marks.get(param).copied().unwrap_or(0)]);
         }
         Ok(Checking { words, first_tag, shadow: Some(shadow), held: Mutex::default() })
     }
@@ -94,11 +93,12 @@ impl Checking {
         self.held.lock().unwrap_or_else(PoisonError::into_inner).retain(|held| *held != addresses);
     }
 
-    /// The number of the program that left `tag`, and the site of its store.
+    /// The number of the program that left `tag`, and the site of its access.
     pub fn author<'a>(&self, info: &'a KernelInfo, tag: u64) -> Option<(u64, &'a Site)> {
-        let (number, stores) = (tag.checked_sub(self.first_tag.into())?, u64::from(info.checks.as_ref()?.stores));
-        let is_it = |site: &&Site| matches!(site.kind, SiteKind::Race { store, .. } if Some(store.into()) == number.checked_rem(stores));
-        Some((number.checked_div(stores)?, info.sites.iter().find(is_it)?))
+        let (number, accesses) =
+            (tag.checked_sub(self.first_tag.into())? / 2, u64::from(info.checks.as_ref()?.accesses));
+        let is_it = |site: &&Site| matches!(site.kind, SiteKind::Race { access, .. } if Some(access.into()) == number.checked_rem(accesses));
+        Some((number.checked_div(accesses)?, info.sites.iter().find(is_it)?))
     }
 }
 

@@ -47,12 +47,9 @@ pub enum Error {
         offset: i64,
         valid: Range<i64>,
     },
-    /// Checked mode found two stores of different values to one address. Each has its place and program.
-    #[error(
-        "{}: race on argument {argument} at offset {offset}: program {} stores a different value there than program {} did at {}",
-        stores[0].0, tuple(&stores[0].1), tuple(&stores[1].1), stores[1].0
-    )]
-    Race { argument: String, offset: i64, stores: Box<[(Location, [u32; 3]); 2]> },
+    /// Checked mode found a race, a wrapped offset, or memory that was not written.
+    #[error("{0}")]
+    Check(String),
     /// The host program stopped this kernel, whose programs were waiting.
     #[error("{0} was interrupted")]
     Interrupted(String),
@@ -61,7 +58,7 @@ pub enum Error {
     Internal(String),
 }
 
-fn tuple(indices: &[u32]) -> String {
+pub(crate) fn tuple(indices: &[u32]) -> String {
     format!("({})", indices.iter().map(u32::to_string).collect::<Vec<_>>().join(", "))
 }
 
@@ -72,6 +69,6 @@ fn storage(valid: &Range<i64>) -> String {
     }
 }
 
-fn at_lane(lane: &[u32]) -> String {
+pub(crate) fn at_lane(lane: &[u32]) -> String {
     if lane.is_empty() { String::new() } else { format!(", lane {}", tuple(lane)) }
 }

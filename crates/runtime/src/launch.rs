@@ -21,6 +21,8 @@ pub struct Launch<'a> {
     pub arguments: &'a [u64],
     /// For a kernel that checks its accesses: the allocation behind each parameter, where that is known.
     pub storages: &'a [Option<Range<u64>>],
+    /// The same for the address of that allocation's marks, or 0; see [`oarlock_abi::Checks`].
+    pub marks: &'a [u64],
     pub grid: [u32; 3],
     /// Whether the launch writes far more than the caches hold.
     pub streaming: bool,
@@ -56,6 +58,8 @@ impl Kernel {
         let team = match cost::estimate(&self.info, launch.arguments, programs) {
             _ if programs == 1 || threads == 1 => Team::Caller,
             _ if one_by_one => Team::Any,
+            // An element keeps only its first reader, which shows every race only if programs take turns.
+            _ if self.info.checks.as_ref().is_some_and(|checks| checks.watches_loads) => Team::Caller,
             Cost::Tiny => Team::Caller,
             Cost::Large => Team::Any,
             Cost::Unknown(fingerprint) => {

@@ -56,7 +56,10 @@ pub fn check(case: &Case, trace: &Trace, Target { level, machine }: Target) -> R
                 trace.0.iter().map(|(buffer, cells)| Pages::new(*buffer, cells, guard)).collect();
             let pages = |buffer: Buffer| &memory[memory.partition_point(|pages| pages.buffer < buffer)];
             let storage = |argument: &Argument| match *argument {
-                Argument::Pointer(buffer, _) => Some(pages(buffer).storage.clone()),
+                // Offsets wrap on purpose, which checked mode reports where the storage also holds the true one.
+                Argument::Pointer(buffer, _) => {
+                    Some(pages(buffer).storage.clone()).filter(|it| it.end - it.start < 1 << 32)
+                }
                 Argument::Scalar(_) => None,
             };
             let arguments = &case.words(|buffer| pages(buffer).origin as u64);

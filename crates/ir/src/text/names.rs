@@ -81,7 +81,10 @@ fn settings(op: &Op) -> Vec<String> {
         Op::Tile(T::Report(SiteKind::OutOfBounds { params, write, bytes })) => {
             [vec![if *write { "write" } else { "read" }.into()], numbers(&[bytes]), numbers(params)].concat()
         }
-        Op::Tile(T::Report(SiteKind::Race { param, store, bytes })) => numbers(&[param, store, bytes]),
+        Op::Tile(T::Report(SiteKind::Race { param, access, write, bytes })) => {
+            [numbers(&[param, access, bytes]), flag(*write, "write")].concat()
+        }
+        Op::Tile(T::Report(SiteKind::Unwritten { param, bytes })) => numbers(&[param, bytes]),
         Op::Loop(L::Lanes(lanes)) => numbers(lanes),
         Op::Loop(L::Shuffle(lanes)) => numbers(lanes),
         Op::Loop(L::Prefetch { level, write }) => [numbers(&[level]), flag(*write, "write")].concat(),
@@ -183,11 +186,15 @@ fn tile_op(name: &str, settings: &[&str]) -> Option<TileOp> {
             write: *way == "write",
             bytes: bytes.parse().ok()?,
         }),
-        ("race", [param, store, bytes]) => Report(SiteKind::Race {
+        ("race", [param, access, bytes, rest @ ..]) if matches!(rest, [] | ["write"]) => Report(SiteKind::Race {
             param: param.parse().ok()?,
-            store: store.parse().ok()?,
+            access: access.parse().ok()?,
+            write: !rest.is_empty(),
             bytes: bytes.parse().ok()?,
         }),
+        ("unwritten", [param, bytes]) => {
+            Report(SiteKind::Unwritten { param: param.parse().ok()?, bytes: bytes.parse().ok()? })
+        }
         ("lock", []) => Report(SiteKind::Lock),
         ("unlock", []) => Report(SiteKind::Unlock),
         ("failed_guard", []) => Report(SiteKind::FailedGuard),

@@ -5,6 +5,7 @@ use std::ops::Range;
 use oarlock_abi::Watch;
 use oarlock_trace::{Details, Kind};
 
+use super::marks::Marks;
 use super::placement::Placement;
 use super::steps::Running;
 use super::{Op, Output, Variant};
@@ -116,8 +117,9 @@ impl<'a> Call<'a> {
     pub fn workspace_bytes(self) -> Result<u64, Error> {
         let temporaries = self.temporary_bytes();
         device::with(self.placement.id, self.op.level, 0, |device| {
-            let (allocator, watch) = (device, Watch::Nothing);
-            let running = Running { call: &self, device, stream: 0, watch, allocator, tuning_allocator: allocator };
+            let (allocator, watch, marks) = (device, Watch::Nothing, Marks::default());
+            let running =
+                Running { call: &self, device, stream: 0, watch, marks, allocator, tuning_allocator: allocator };
             Ok(temporaries.saturating_add(Allocation::padded(running.most_scratch_bytes()?)))
         })
     }
@@ -173,7 +175,8 @@ impl<'a> Call<'a> {
                 }
             };
             let _temporaries = self.allocate(allocator)?;
-            let running = Running { call: &self, device, stream, watch, allocator, tuning_allocator };
+            let marks = Marks::new(&self, watch)?;
+            let running = Running { call: &self, device, stream, watch, marks, allocator, tuning_allocator };
             // SAFETY: the caller vouches for the tensors, and the rest is allocated.
             unsafe { running.take_steps(&staged_outputs) }
         })

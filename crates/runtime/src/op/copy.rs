@@ -46,6 +46,7 @@ impl Running<'_> {
             let launch = Launch {
                 arguments: &words,
                 storages: &[],
+                marks: &[],
                 grid,
                 streaming: false,
                 cooperative: false,

@@ -20,6 +20,7 @@ pub(super) struct Ready<'a> {
     pub grid: [u32; 3],
     pub words: Words,
     storages: Vec<Option<Range<u64>>>,
+    marks: Vec<u64>,
     traffic: Traffic,
 }
 
@@ -62,6 +63,7 @@ impl<'a> Running<'a> {
         let launch = Launch {
             arguments: &ready.words,
             storages: &ready.storages,
+            marks: &ready.marks,
             grid,
             streaming: should_stream(traffic.written, traffic.touched),
             cooperative: config.cooperative,
@@ -74,6 +76,9 @@ impl<'a> Running<'a> {
             config.zeroed.iter().try_for_each(|&place| self.zero(place))?;
             if grid.contains(&0) {
                 return Ok(());
+            }
+            if ready.build.program.info().is_some_and(|info| info.checks.as_ref().is_some_and(|it| !it.keeps_marks)) {
+                self.marks.set_all();
             }
             let scratch = Allocation::new(self.allocator, ready.build.program.scratch_bytes(grid))?;
             ready.build.program.launch(&launch, self.stream, scratch.address)
@@ -116,12 +121,15 @@ impl<'a> Running<'a> {
         build.program.check_grid(grid)?;
         let words = self.parameter_words(config, build, &operands)?;
         let storage = |place: Option<Place>| place.map(|place| self.call.memory(place).span.clone());
-        let storages = if watch == Watch::Nothing {
-            vec![]
+        let (storages, marks) = if watch == Watch::Nothing {
+            (vec![], vec![])
         } else {
-            parameter_places(config, build).into_iter().map(storage).collect()
+            parameter_places(config, build)
+                .into_iter()
+                .map(|place| (storage(place), self.marks.address(place)))
+                .collect()
         };
-        Ok(Ready { config, build, grid, words, storages, traffic })
+        Ok(Ready { config, build, grid, words, storages, marks, traffic })
     }
 
     fn grid(&self, launch: &KernelLaunch, config: &Config) -> Result<[u32; 3], Error> {

@@ -4,6 +4,7 @@ mod builds;
 mod call;
 mod copy;
 mod launch;
+mod marks;
 mod parameters;
 mod placement;
 mod steps;

@@ -3,6 +3,7 @@
 use oarlock_abi::Watch;
 
 use super::Call;
+use super::marks::Marks;
 use crate::device::{Allocator, Device};
 use crate::plan::{Place, Step};
 use crate::{Error, Tensor};
@@ -13,6 +14,7 @@ pub(super) struct Running<'a> {
     pub device: &'a dyn Device,
     pub stream: u64,
     pub watch: Watch,
+    pub marks: Marks,
     pub allocator: &'a dyn Allocator,
     /// A workspace has no room for the copies that tuning makes.
     pub tuning_allocator: &'a dyn Allocator,
@@ -37,13 +39,15 @@ impl Running<'_> {
                 self.copy(given, &Tensor { address: self.call.memory(*place).address, ..*given })?;
             }
             let mut written = self.call.staged().filter(|&(.., is_written)| is_written);
-            written.try_for_each(|(given, copy, _)| self.copy(given, &copy))
+            written.try_for_each(|(given, copy, _)| self.copy(given, &copy))?;
         }
+        self.marks.check_results(self.call)
     }
 
     /// # Safety
     /// All of the call's memory must be valid.
     pub unsafe fn zero(&self, place: Place) -> Result<(), Error> {
+        self.marks.set(place);
         match self.call.memory(place) {
             memory if memory.span.is_empty() => Ok(()),
             // SAFETY: a valid plan zeroes only what is dense and writable.

@@ -132,6 +132,7 @@ impl<'a> Running<'a> {
         // SAFETY: the contracts are the same.
         let saved =
             places.into_iter().map(|place| unsafe { Saved::new(self, place) }).collect::<Result<Vec<_>, _>>()?;
+        let restore_marks = self.marks.save();
         let mut times = vec![(Duration::MAX, Duration::ZERO); configs.len()];
         for round in 0..rounds {
             let lead = times.iter().map(|&(best, _)| best).min().unwrap_or_default();
@@ -146,6 +147,7 @@ impl<'a> Running<'a> {
                 let time = self.device.time(&mut || unsafe { self.start(ready) });
                 // SAFETY: as above.
                 saved.iter().try_for_each(|saved| unsafe { saved.copy(self, true) })?;
+                restore_marks();
                 let time = time?;
                 (*best, *spent) = (time.min(*best), *spent + time);
             }
