@@ -30,6 +30,7 @@ TORCH = {
         x.T.clone(); x.T.to(torch.float16); x.to(y); y.float(); x.bool(); x.to(x.device, torch.float64)
         x.to(torch.float8_e5m2).float(); x.T.contiguous(); x.clone().copy_(y); x.clone().T[1:].fill_(n)
         torch.cat([x, y[None]]); torch.cat((x.T, x.T), dim=1); torch.stack([x, -x], 1); y.repeat(2, 2)
+        x.flip([-1]); x.T[1:].flip(0, 1)
         x.repeat_interleave(2, dim=0); torch.nn.functional.pad(x, (1, 2, 0, n), value=3.0); assigned(x.clone(), y)
     """,
     "arithmetic": """

@@ -45,6 +45,10 @@ class Dialect:
     def is_autocast(self, trace: Trace) -> bool:
         return False
 
+    def may_autocast(self, trace: Trace, element: DType) -> bool:
+        """Whether a matrix product might be computed in another dtype."""
+        return self.is_autocast(trace)
+
     def records_gradients(self) -> bool:
         return True
 

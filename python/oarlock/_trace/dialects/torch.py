@@ -64,6 +64,9 @@ class _Torch(Dialect):
     def is_autocast(self, trace: Trace) -> bool:
         return bool(trace.setting(torch.is_autocast_enabled, self.device(trace).type))
 
+    def may_autocast(self, trace: Trace, element: DType) -> bool:
+        return self.is_autocast(trace) and element != trace.setting(torch.get_autocast_dtype, self.device(trace).type)
+
     def records_gradients(self) -> bool:
         return torch.is_grad_enabled()
 

@@ -33,7 +33,7 @@ def _batched(x: TracedTensor, y: TracedTensor, dtype: DType) -> TracedTensor:
 def _multiply(x: TracedTensor, y: TracedTensor, dtype: DType) -> TracedTensor:
     if x.element != y.element or x.element not in ("float16", "bfloat16", "float32"):
         raise TraceError(f"a product of {x.element} and {y.element} cannot be traced; cast both to float32")
-    if x.trace.dialect.is_autocast(x.trace):
+    if x.trace.dialect.may_autocast(x.trace, x.element):
         raise TraceError("autocast may change the dtype of this product; turn it off around the op")
     problem = f"tensors of shapes {x.sizes} and {y.sizes} cannot be multiplied"
     require(x.ndim > 0 and y.ndim > 0 and x.sizes[-1] == y.sizes[-min(y.ndim, 2)], problem)

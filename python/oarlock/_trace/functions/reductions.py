@@ -7,9 +7,10 @@ from typing import Any
 
 from ... import TraceError
 from ..._dtypes import DType, dtype_of
-from ..small_kernels import launch_reduce
+from ..numbers import node
+from ..small_kernels import copy, launch_reduce
 from ..tensor import TracedTensor, allocate, channels_last_order, require, sizes_of
-from .allocation import fill
+from .allocation import fill, like
 from .arithmetic import check_autocast, compute, promoted, working_dtype
 from .copying import astype, broadcast, copy_of, row_major_source
 from .table import supports
@@ -166,6 +167,16 @@ def repeat_interleave(x: TracedTensor, repeats: Any, axis: int | None = None) ->
     sizes = [*x.sizes[: axis + 1], *sizes_of([repeats]), *x.sizes[axis + 1 :]]
     repeated = copy_of(broadcast(unsqueeze(x, axis + 1), sizes), allocate(sizes, x.element))
     return reshaped(repeated, [*sizes[:axis], sizes[axis] * sizes[axis + 1], *sizes[axis + 2 :]])
+
+
+@joining("flip")
+def flip(x: TracedTensor, *axes: Any, axis: Any = None) -> TracedTensor:
+    chosen = sorted({range(x.ndim)[it] for it in sizes_of(axes or [axis])})
+    source = x.laid_out(x.sizes, [-step if at in chosen else step for at, step in enumerate(x.steps)], False, False)
+    source.start += sum(node("max", x.sizes[at] - 1, 0) * x.steps[at] for at in chosen)
+    out = like([x])
+    x.trace.record([x], [out], lambda grad: [flip(grad, chosen)])
+    return copy(out, source)
 
 
 @joining("torch.nn.functional.pad")
