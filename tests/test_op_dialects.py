@@ -217,7 +217,7 @@ REFUSED = [
     (lambda x: workspace(), "cannot keep a tensor"),
     (keeps, "cannot keep a tensor"),
     (under_autocast, "autocast"),
-    (torch.autocast("cpu")(lambda x: x @ x.T), "autocast"),
+    (torch.autocast("cpu")(lambda x: torch.mm(x, x.T)), "autocast"),
 ]
 
 

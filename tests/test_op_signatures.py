@@ -11,6 +11,7 @@ import oarlock
 import paddle
 import pytest
 import torch
+from paddle.jit.sot.utils import min_graph_size_guard, strict_mode_guard
 
 X = np.arange(6, dtype="f").reshape(2, 3)
 CONVERTERS = [np.array, torch.tensor, paddle.to_tensor]
@@ -181,6 +182,14 @@ def test_in_a_paddle_graph(mode):
         return y.flatten() + flat * warps + rows
 
     assert mode(model)(paddle.to_tensor(X)).tolist() == (X.flatten() * 6 + 2).tolist()
+
+
+def test_an_unannotated_number_may_vary_under_sot():
+    op = oarlock.op(lambda x, count, start=0: x[start:count] * 2)
+    model = paddle.jit.to_static(lambda x, count: op(x + 1, count, start=count - 2), full_graph=False)
+    with min_graph_size_guard(0), strict_mode_guard(True):
+        for count in range(2, 7):
+            assert model(paddle.arange(9), count).tolist() == [2 * count - 2, 2 * count]
 
 
 def test_a_number_that_a_graph_cannot_know_is_not_guessed():

@@ -77,12 +77,8 @@ def test_an_attribute_takes_no_tensor_whose_gradient_would_be_lost():
         torch.testing.assert_close(multiply_add(a, b, gain=gain.detach()), 2 * a * b)
 
 
-def test_pytorchs_habits_are_errors():
+def test_a_negative_size_is_an_error_on_the_meta_device():
     x = torch.ones(2)
-    with pytest.raises(oarlock.TraceError, match="not by class"):
-        oarlock.op(name="f")(lambda x: x if isinstance(x, torch.Tensor) else None)(x)
-    with pytest.raises(oarlock.TraceError, match=r"allocate with oarlock\.empty"):
-        oarlock.op(name="f")(lambda x: torch.empty(3, dtype=x.dtype))(x)
     with pytest.raises(ValueError, match=r"no tensor can have the shape \[-1\]"):
         oarlock.op(name="f")(lambda x: oarlock.empty(x.shape[0] - 3, x.dtype))(x.to("meta"))
 

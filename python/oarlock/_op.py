@@ -113,7 +113,11 @@ class Op(OpaqueToPaddle):
                 shortcut = shortcuts.get(type(args[0])) if args and self._tensors[0] == 0 else None
                 if shortcut and (result := shortcut(self, args, kwargs)) is not NotImplemented:
                     return result
-                return self._call(self._bind(*args, **kwargs))
+                arguments = self._bind(*args, **kwargs)
+                caller = _callers.get(type(arguments[self._tensors[0]])) or self._find_caller(arguments)
+                results = caller(self, arguments)
+                is_plain = len(results) == 1 and not self._native.has_structure
+                return results[0] if is_plain else self._nest(arguments, results)
             except TypeError as error:
                 if not self._interface or self._interface.is_declared(
                     self._interface.flatten(_bound(self, args, kwargs, error))[0]
@@ -121,13 +125,7 @@ class Op(OpaqueToPaddle):
                     raise
         overload, leaves = self._resolve(self._bind(*args, **kwargs))
         self._is_overloaded = True
-        return overload._call(leaves)
-
-    def _call(self, arguments: tuple[Any, ...]) -> Any:
-        results = (_callers.get(type(arguments[self._tensors[0]])) or self._find_caller(arguments))(self, arguments)
-        if self._native.has_structure:
-            return self._nest(arguments, results)
-        return results[0] if len(results) == 1 else tuple(results) or None
+        return overload._nest(leaves, overload._find_caller(leaves)(overload, leaves))
 
     def _nest(self, arguments: tuple[Any, ...], results: list[Any]) -> Any:
         """Directly after the call."""

@@ -104,6 +104,9 @@ class Interface:
         for formal, value in zip(self.formals, bound, strict=True):
             if kind := _LEAVES.get(type(value)):
                 leaves.append(value)
+            elif formal.is_annotated and formal.kind == "ints" and isinstance(value, tuple | list):
+                kind = "ints"
+                leaves.append(value)
             else:
                 kind = _flatten(value, leaves, constants, formal.passing != _P.VAR_POSITIONAL)
             template.append(kind)

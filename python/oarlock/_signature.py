@@ -118,7 +118,8 @@ def declared_kind(parameter: inspect.Parameter) -> tuple[str, bool, bool]:
     if kind and (
         is_consistent or (by_default == "int" and (kind == "float" or (kind == "bool" and default in (0, 1))))
     ):
-        return kind, True, optional
+        # A bare `list` may hold anything.
+        return kind, kind != "ints" or "int" in words, optional
     return by_default, False, optional
 
 

@@ -1,5 +1,7 @@
 """Adds a call of an op to the graph that Paddle is building."""
 
+import sys
+import traceback
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -22,10 +24,22 @@ class Site(NamedTuple):
 sites: dict[str, Site] = {}
 
 
+def _has_symbolic_number() -> bool:
+    """Whether SOT is passing a Python number that has varied, which it does as a tensor with no axes."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_globals.get("__name__") == "paddle.jit.sot.opcode_translator.executor.function_graph":
+            given = paddle.utils.flatten([frame.f_locals.get("args"), frame.f_locals.get("kwargs")])
+            parts = (part for it in given for part in getattr(it, "flatten_inner_vars", list)())
+            return any(type(it).__name__ == "SymbolicVariable" for it in (*given, *parts))
+    return False
+
+
 def call(op: Op, arguments: Sequence[Any]) -> list[Any]:
     if not paddle.framework.in_pir_mode():
         raise RuntimeError(f"{op.name}: Oarlock's ops need Paddle's PIR graphs, which FLAGS_enable_pir_api turns off")
     specs = _operators.specs_of(op, arguments, (paddle.Tensor, paddle.pir.Value))
+    if any(specs[i] and not specs[i].shape for i in op._tensors) and _has_symbolic_number():
+        raise TypeError(f"{op.name} needs the value of a number")  # SOT then tries again with constants.
     values = {i: paddle.pir.core._convert_into_value(arguments[i]) for i in op._tensors if specs[i] is not None}
     frozen = [index for index, value in values.items() if value.stop_gradient and "float" in specs[index].dtype]
     op._infer(tuple(specs))  # Tracing may give it a backward op.
