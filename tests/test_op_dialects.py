@@ -209,6 +209,7 @@ REFUSED = [
     (lambda x: paddle.sort(x), "framework's function"),
     (lambda x: torch.div(x, 2, rounding_mode="floor"), "this call of `div`"),
     (lambda x: torch.max(x, 0), "also gives indices"),
+    (lambda x: torch.nn.functional.softmax(x), "an axis that is given"),
     (lambda x: WEIGHT * x, "tensor from outside"),
     (lambda x: torch.zeros(1) + paddle.zeros([1]), "of one framework"),
     (lambda x: torch.ones_like(x) if x.requires_grad else None, "bool parameter"),

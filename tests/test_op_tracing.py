@@ -250,7 +250,7 @@ UNTRACEABLE = [
     (lambda x: x if x[0, 0] > 0 else None, "no data"),
     (lambda x: np.zeros_like(x), "no data|framework's function"),
     (lambda x: np.empty(x.shape), "only its own tensors"),
-    (lambda x: x[x], "only integers, slices"),
+    (lambda x: x[x], "traced as an index"),
     (lambda x: x.device == "cpu", r"oarlock\.device\(\) says"),
     (lambda x: x.zero_(), "mutates"),
     (lambda x: x.dtype in {np.float32}, "no dict or set could find it"),

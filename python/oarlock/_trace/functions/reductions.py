@@ -109,7 +109,9 @@ def logsumexp(x: TracedTensor, axis: Any = None, keepdim: bool = False) -> Trace
     return astype(sums.log() + reshaped(greatest, sums.sizes), x.element)
 
 
-def _softmax(is_log: bool, x: TracedTensor, axis: int, *, dtype: Any = None) -> TracedTensor:
+def _softmax(is_log: bool, x: TracedTensor, axis: int | None, *, dtype: Any = None) -> TracedTensor:
+    if axis is None:
+        raise TraceError("a softmax can be traced only along an axis that is given")
     rest, _ = _shifted(x := astype(x, dtype or x.element), axis)
     sums = (powers := rest.exp()).sum(axis, keepdim=True)
     # A row that holds an infinity is all NaN.
