@@ -61,6 +61,13 @@ def test_conv2d(shape, outputs, options):
     assert_close(cpu.conv2d(x, packed, residual, outputs=outputs, formula="y + a", **options), want + residual)
 
 
+def test_max_pool():
+    x = normal(2, 9, 8, 70)
+    padded = np.pad(x, [(0, 0), (1, 1), (0, 0), (0, 0)], constant_values=-np.inf)
+    want = np.lib.stride_tricks.sliding_window_view(padded, (3, 2), (1, 2))[:, ::2, ::3].max((4, 5))
+    assert np.array_equal(cpu.max_pool(x, kernel=(3, 2), stride=(2, 3), padding=(1, 0)), want)
+
+
 @pytest.mark.parametrize(
     ("formula", "message"),
     [

@@ -9,7 +9,7 @@ from oarlock import _native
 from oarlock.paddle import _optimizer
 
 HOST = [f"cpu:{_native.selected_level()}"]
-STATIC = {"tokens": [2, 19, blocks.WIDTH], "images": [2, blocks.CHANNELS, 10, 7]}
+STATIC = {"tokens": [2, 19, blocks.WIDTH], "images": [2, blocks.CHANNELS, 22, 19]}
 DYNAMIC = {"tokens": [-1, -1, blocks.WIDTH], "images": [-1, blocks.CHANNELS, -1, -1]}
 
 

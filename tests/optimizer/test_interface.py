@@ -95,14 +95,14 @@ class Faults(nn.Layer):
 
     def __init__(self):
         super().__init__()
-        self.conv, self.norm = nn.Conv2D(blocks.CHANNELS, 4, 1), nn.LayerNorm([10, 7])
+        self.conv, self.norm = nn.Conv2D(blocks.CHANNELS, 4, 1), nn.LayerNorm([22, 19])
 
     def forward(self, images):
-        y = self.conv(images).reshape([0, 4, 70]) * 0.5
+        y = self.conv(images).reshape([0, 4, 418]) * 0.5
         resized = [nn.functional.interpolate(images, scale_factor=it) for it in (2, 1.5)]
         smooth = nn.functional.interpolate(images, [13, 9], mode="bilinear", align_corners=True)
         spread = (y - y.mean(-1, keepdim=True)) ** 2, (y - y.mean(-1, keepdim=True)) * 3
-        broadcast = y + paddle.matmul(y[:, :1], y[0].T @ y[0] / 70)
+        broadcast = y + paddle.matmul(y[:, :1], y[0].T @ y[0] / 418)
         return paddle.concat([y.cos(), y.sin(), *spread, broadcast]), *resized, smooth, self.norm(images)
 
 

@@ -66,6 +66,13 @@ def test_images_stay_channels_last_between_convolutions(tmp_path):
     assert len(copies) == 3, "one for the input, and one for each of two outputs"
 
 
+def test_small_images_keep_paddles_convolutions(tmp_path):
+    report, _ = rewritten(
+        save(tmp_path / "model", [[(blocks.convolution, {})]], {"images": [1, blocks.CHANNELS, 7, 7]})
+    )
+    assert not report.replacements and [kind for kind, _ in report.left_alone] == ["convolution"]
+
+
 def test_a_gpu_keeps_paddles_products(tmp_path):
     chain = [(blocks.rms_norm, {"residual": True}), (blocks.attention, {"mask": "padding"}), (blocks.feed_forward, {})]
     path = save(tmp_path / "model", [chain, [(blocks.convolution, {}), (blocks.group_norm, {})]])

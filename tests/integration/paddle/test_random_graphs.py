@@ -13,7 +13,7 @@ from oarlock.paddle import optimize
 from oarlock.paddle._optimizer import repair_saved
 from saved_models import DYNAMIC, HOST, STATIC, assert_same, save
 
-FIRST, END = map(int, os.environ.get("OARLOCK_TEST_SEEDS", "0-2").split("-"))
+FIRST, END = map(int, os.environ.get("OARLOCK_TEST_SEEDS", "0-3").split("-"))
 OTHER = {"tokens": [3, 70, blocks.WIDTH], "images": [1, blocks.CHANNELS, 4, 14]}
 
 

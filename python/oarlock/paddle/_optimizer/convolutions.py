@@ -19,8 +19,10 @@ from .report import Report
 from .sizes import RESHAPES, axis_of, integers
 
 _CONVOLUTIONS = "conv2d", "depthwise_conv2d", "conv2d_transpose"
-# Elsewhere oneDNN is a little faster than we are.
-_LEAST_3X3_SHARE = 0.4
+# Our time over oneDNN's, on AVX2. Transforming the weights takes as long as multiplying by this many tiles.
+_WINOGRAD_TIME, _POINTWISE_TIME, _DIRECT_TIME, _WEIGHT_TILES = 0.38, 1.05, 1.5, 14
+# The most that all of a model's may come to.
+_MOST_TIME, _MOST_TIME_WITH_NORMS = 0.75, 1.2
 
 
 def _obstacle(node: Node) -> str | None:
@@ -40,12 +42,40 @@ def _suits_winograd(node: Node) -> bool:
     return not _obstacle(node) and kernel == [3, 3] and is_dense and channels >= WINOGRAD_CHANNELS
 
 
-def _pays(nodes: list[Node]) -> bool:
+def _relative_time(node: Node) -> float:
+    """Ours over oneDNN's. A dynamic batch is taken to be one, and a dynamic image to be large."""
+    batch, _, height, width = node.result.shape
+    if not _suits_winograd(node):
+        return _POINTWISE_TIME if node.inputs[1].shape[2:] == [1, 1] else _DIRECT_TIME
+    if -1 in (height, width):
+        return _WINOGRAD_TIME
+    tiles = abs(batch) * math.ceil(height / 4) * math.ceil(width / 4)
+    return _WINOGRAD_TIME * 16 * (tiles + _WEIGHT_TILES) / max(abs(batch) * height * width, 1)
+
+
+def _pays(graph: Graph, nodes: list[Node]) -> bool:
     is_static = all(-1 not in node.result.shape[1:] for node in nodes)
     work = [math.prod(it.inputs[1].shape) * (math.prod(it.result.shape[2:]) if is_static else 1) for it in nodes]
-    suited = sum(amount for node, amount in zip(nodes, work, strict=True) if _suits_winograd(node))
-    # Each of Paddle's among ours costs two copies.
-    return suited >= _LEAST_3X3_SHARE * sum(work) and 5 * sum(bool(_obstacle(it)) for it in nodes) <= len(nodes)
+    # Between Paddle's convolutions, each group norm would cost two changes of layout.
+    has_norms = any(graph.nodes(FUSED + "group_norm"))
+    # So does each of Paddle's among ours, and its pooling is slow outside its own layouts.
+    pools = [it for it in graph.nodes("pool2d") if it.result.shape[2:] != [1, 1] and not _max_pool_options(it)]
+    if (pools and not has_norms) or 5 * sum(bool(_obstacle(it)) for it in nodes) > len(nodes):
+        return False
+    most = _MOST_TIME_WITH_NORMS if has_norms else _MOST_TIME
+    return sum(amount * _relative_time(node) for node, amount in zip(nodes, work, strict=True)) <= most * sum(work)
+
+
+def _max_pool_options(node: Node) -> dict[str, Any] | None:
+    attrs, kernel = node.attrs, integers(node.inputs[1])
+    kind = attrs["pooling_type"], attrs["data_format"], attrs["padding_algorithm"], node.result.dtype
+    if kind != ("max", "NCHW", "EXPLICIT", "float32") or attrs["ceil_mode"] or attrs["adaptive"]:
+        return None
+    options = {"kernel": kernel or (), "stride": attrs["strides"], "padding": attrs["paddings"]}
+    if attrs["global_pooling"] or any(len(it) != 2 for it in options.values()):
+        return None
+    is_valid = all(0 <= margin < window for margin, window in zip(options["padding"], options["kernel"], strict=True))
+    return {name: tuple(it) for name, it in options.items()} if is_valid else None
 
 
 def _to_last(anchor: Node, x: Value) -> Value:
@@ -138,6 +168,8 @@ def _channels_last(node: Node) -> Value | None:
     if x and node.name == FUSED + "group_norm" and node.attrs["data_format"] == "NCHW":
         attrs: dict[str, Any] = node.attrs | {"data_format": "NHWC"}
         return node.emit(node.name, [x, *node.inputs[1:]], x, **attrs)
+    if x and node.name == "pool2d" and (options := _max_pool_options(node)):
+        return node.emit(FUSED + "max_pool", [x], x, dims, **options)
     if x and node.name in ("batch_norm", "batch_norm_") and node.attrs["is_test"] and x.dtype == "float32":
         loads = [it and views.constant(it) for it in node.inputs[1:]]
         is_first = node.attrs.get("data_format", node.attrs.get("data_layout")) == "NCHW"
@@ -158,9 +190,9 @@ def _channels_last(node: Node) -> Value | None:
 
 def take_convolutions(graph: Graph, report: Report) -> None:
     nodes = list(graph.nodes(*_CONVOLUTIONS))
-    if not _pays(nodes) or not nodes:
+    if not nodes or not _pays(graph, nodes):
         for _ in nodes:
-            report.left("convolution", "too little of the model's work is in dense 3x3 kernels")
+            report.left("convolution", "this model's would be no faster as ours")
         return
     for node in graph.nodes():
         if not node.is_free or any(value.users for value in node.results[1:]):
