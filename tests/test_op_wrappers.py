@@ -184,7 +184,8 @@ def test_random_wrappers_agree_or_are_refused(is_torch):
             # In PyTorch's dialect, an argument that is written may come with its own strides.
             kept = [[*options["strided"], *it] for it in ("", "a", "b", "ab") if {*it} <= {*options["mutates"]}]
             try:
-                wanted = [outcome(plain if overlap(call) else on_row_major(plain, it), call) for it in kept]
+                is_shared = overlap(call) and options["mutates"]
+                wanted = [outcome(plain if is_shared else on_row_major(plain, it), call) for it in kept]
             except RuntimeError as error:
                 assert "to view Long as Int" in str(error), source
                 continue
