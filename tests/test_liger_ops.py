@@ -23,6 +23,17 @@ def test_from_each_framework(name):
         assert_same(OPS[name](*arguments(name, convert)), plain(name))
 
 
+@pytest.mark.parametrize("convert", [torch.tensor, paddle.to_tensor])
+def test_rope_writes_in_place_to_a_models_transposed_heads(convert):
+    def call(function, convert):
+        given = arguments("rope", np.array)
+        heads = [convert(it.swapaxes(1, 2).copy()).swapaxes(1, 2) for it in given[:2]]
+        return *function(*heads, *map(convert, given[2:])), *heads
+
+    rope = CALLS["rope"][0]
+    assert_same(call(oarlock.op(mutates=["q", "k"])(rope), convert), call(rope, torch.tensor))
+
+
 def test_from_a_bundle_with_neither_triton_nor_pytorch(script, tmp_path):
     examples = {op: [tuple(arguments(name, np.array))] for name, op in OPS.items()}
     oarlock.export(examples, tmp_path / "liger.oar", targets=["cpu:baseline"])

@@ -54,7 +54,8 @@ def _guess(body: Callable[..., Any]) -> str | None:
     """What the running code names comes before what its modules import."""
     scopes = []
     for frame, _ in traceback.walk_stack(sys._getframe()):
-        if frame.f_globals.get("__name__") == "oarlock._trace.results":  # It calls each op's function.
+        # Above these lies the caller of the op.
+        if frame.f_globals.get("__name__") in ("oarlock._trace.results", "oarlock._trace.run"):
             break
         if not is_library(frame.f_globals.get("__name__")):
             scopes.append((frame.f_code, frame.f_globals | frame.f_locals))

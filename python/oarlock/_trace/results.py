@@ -98,6 +98,9 @@ class Recorder:
         if not self._may_alias or x.location.kind != "argument" or x.is_detached:
             return None
         argument = self._arguments[x.location.number]
+        # Paddle fixes the kinds of an op's results before it knows the strides.
+        if x.location.number in self._trace.choices.strided and x is not argument:
+            return None
         if x.view_formulas() == argument.view_formulas():
             return self._result(argument) if x.is_writable else ["argument", x.location.number]
         if x.is_whole and argument.is_whole:
