@@ -86,7 +86,7 @@ test-gpu: gpu-install
 	$(GPU_PYTHON) -m pytest --quiet --numprocesses auto --maxprocesses 16 --dist worksteal tests/hardware
 	$(GPU_PYTHON) -m oarlock selftest
 
-# It needs the card to itself. The trace that it leaves is for tests/profiling, where the page's tests find it.
+# It needs the card to itself. The trace that it leaves is for tests/stored, where the page's tests find it.
 profile-gpu: gpu-install
 	$(GPU_PYTHON) -m pytest --quiet -s tests/hardware/profiles.py
 	$(GPU_PYTHON) bench/gpu_profile.py

@@ -8,7 +8,7 @@ python=$checkout/.venv/bin/python
 uv=$checkout/.venv/bin/uv
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-cp "$checkout"/tests/{conftest,kernels,test_smoke}.py "$work"
+cp "$checkout"/tests/{conftest,small_kernels,kernels/test_smoke}.py "$work"
 cd "$work"
 
 # Triton 3.9 has no wheel for Python 3.10.
@@ -17,7 +17,7 @@ for triton in 3.6 3.7 3.8 $("$python" -c 'import sys; print("3.9" * (sys.version
     "$uv" venv --quiet --python "$python" ".venv-$triton"
     "$uv" pip install --quiet --python ".venv-$triton" "$checkout"/dist/*manylinux*.whl "triton==$triton.*" numpy ml-dtypes pytest
     ".venv-$triton/bin/pytest" --quiet test_smoke.py
-    ".venv-$triton/bin/pytest" --quiet "$checkout"/tests/test_op_{tracing,tuning}.py
+    ".venv-$triton/bin/pytest" --quiet "$checkout"/tests/tracing/test_op_{tracing,tuning}.py
     PYTHONPATH=$checkout/tests/ops ".venv-$triton/bin/pytest" --quiet "$checkout"/tests/integration/ops/each_triton.py
 done
 

@@ -1,9 +1,9 @@
 """Oarlock's own ranges, and the counts behind their rates."""
 
-import kernels
 import numpy as np
 import oarlock
 import pytest
+import small_kernels
 import triton
 import triton.language as tl
 from oarlock import _native, nvtx
@@ -55,7 +55,7 @@ def look_up(table, indices, out):
 def test_a_launch_has_its_compilation_config_bytes_and_threads(recorded, cache_dir, two_threads):
     def step():
         with nvtx.range("step"):
-            kernels.check_add(1_000_000, kernels.fresh(kernels.add))
+            small_kernels.check_add(1_000_000, small_kernels.fresh(small_kernels.add))
 
     trace = recorded(step)
     compiled = ["step > compile add", f"step > compile add > compile add for {_native.selected_level()}"]
@@ -82,11 +82,13 @@ def test_each_thread_that_takes_part_has_its_work(recorded, two_threads):
 
 def test_nvtx_0_leaves_only_the_users_ranges(recorded, monkeypatch):
     monkeypatch.setenv("NVTX", "0")
-    assert recorded(nvtx.range("step")(kernels.check_add)).paths(without=()) == ["step"]
+    assert recorded(nvtx.range("step")(small_kernels.check_add)).paths(without=()) == ["step"]
 
 
 def test_tuning_has_a_trial_for_each_config_and_stays_out_of_the_kernels_row(recorded, cache_dir):
-    tuned = triton.autotune([triton.Config({"BLOCK": size}) for size in (64, 128)], ["n"])(kernels.fresh(kernels.add))
+    tuned = triton.autotune([triton.Config({"BLOCK": size}) for size in (64, 128)], ["n"])(
+        small_kernels.fresh(small_kernels.add)
+    )
     x = np.ones(64, np.float32)
     trace = recorded(lambda: tuned[(1,)](x, x, x.copy(), 64))
     assert set(trace.paths(without=["compile"])) == {
@@ -102,7 +104,7 @@ def test_tuning_has_a_trial_for_each_config_and_stays_out_of_the_kernels_row(rec
 def test_a_failed_launch_ends_its_range(recorded, monkeypatch):
     def fail():
         with pytest.raises(oarlock.KernelError):
-            kernels.shift[(1,)](np.ones(4, np.float32), np.ones(4, np.float32), 8)
+            small_kernels.shift[(1,)](np.ones(4, np.float32), np.ones(4, np.float32), 8)
         with nvtx.range("after"):
             pass
 

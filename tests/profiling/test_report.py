@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from traces import AWKWARD_NAMES, GPU_TRACES, OARLOCK, Trace, python, record, run
 
-SAMPLE = Path(__file__).parent / "format1.json"
+SAMPLE = Path(__file__).parents[1] / "stored/trace-1.json"
 SAMPLE_TABLE = """\
 range        calls    total     self     mean      p99  GB/s  GFLOP/s  grid  config
 request          1  12.0 ms  12.0 ms  12.0 ms  12.0 ms

@@ -15,7 +15,8 @@ PACKAGE = Path(oarlock.__file__).parent
 LIBRARY = PACKAGE / "lib" / "liboarlock.so"
 OARLOCK = [sys.executable, "-m", "oarlock"]
 # The first has made-up times. `make profile-gpu` records the others on a real GPU.
-GPU_TRACES = [Path(__file__).with_name("format2.json"), *sorted(Path(__file__).parent.glob("gpu-*.json.gz"))]
+STORED = Path(__file__).parents[1] / "stored"
+GPU_TRACES = [STORED / "trace-2.json", *sorted(STORED.glob("gpu-*.json.gz"))]
 AWKWARD_NAMES = [
     "前向 шаг مرحبا 🚣",
     "say \"hi\" \\ 'x'",

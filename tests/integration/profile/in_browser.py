@@ -2,13 +2,12 @@
 
 import statistics
 import time
-from pathlib import Path
 
 import pytest
 import traces
 from traces import AWKWARD_NAMES, GPU_TRACES, OARLOCK, python, run, unpacked
 
-SAMPLE = Path(traces.__file__).parent / "format1.json"
+SAMPLE = traces.STORED / "trace-1.json"
 # Counts what a frame fills, and times it up to its finished pixels.
 FRAME = """() => {
     let fills = 0;

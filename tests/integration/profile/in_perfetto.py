@@ -81,12 +81,12 @@ def load(browser):
 
 def test_a_run_with_kernels_and_children_nests_and_has_no_import_errors(tmp_path, load):
     source = f"""
-        import subprocess, kernels
+        import subprocess, small_kernels
         oarlock.set_num_threads(2)
         job = nvtx.range_start("job")
         for _ in range(100):
             with nvtx.range("step"), nvtx.range("forward"):
-                kernels.check_add(100_000)
+                small_kernels.check_add(100_000)
         for name in {AWKWARD_NAMES!r}:
             with nvtx.range(name):
                 nvtx.mark("mark")

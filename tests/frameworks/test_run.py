@@ -12,7 +12,7 @@ import torch
 HERE = Path(__file__).parent
 
 
-def run(*words, path=HERE, **variables):
+def run(*words, path=HERE.parent, **variables):
     search = os.pathsep.join(filter(None, [str(path), os.environ.get("PYTHONPATH")]))
     command = [sys.executable, "-m", "oarlock", "run", *map(str, words)]
     return subprocess.run(command, env=os.environ | {"PYTHONPATH": search} | variables, capture_output=True, text=True)
@@ -42,7 +42,7 @@ def test_the_program_runs_as_under_python(tmp_path):
 def test_a_child_process_sees_the_chosen_target_and_is_checked(tmp_path):
     (tmp_path / "child.py").write_text(
         "import numpy as np, triton\n"
-        "from kernels import add\n"
+        "from small_kernels import add\n"
         "print(triton.runtime.driver.active.get_current_target())\n"
         "add[(1,)](*[np.ones(8, np.float32) for _ in range(3)], 9, BLOCK=16)\n"
     )

@@ -9,7 +9,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from kernels import add, check_add, place_of, shift
+from small_kernels import add, check_add, place_of, shift
 
 MAP_NORESERVE = 0x4000
 

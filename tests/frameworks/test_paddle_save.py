@@ -18,7 +18,7 @@ from paddle.utils.cpp_extension import load_op_meta_info_and_register_op
 from paddle_models import ANY_IMAGES, IMAGE_SHAPES, TritonNorm, convolutions, predictor
 
 ANY_ROWS = [InputSpec([None, None], "float32")]
-SAMPLE = Path(__file__).parent / "samples/paddle-1"
+SAMPLE = Path(__file__).parents[1] / "stored/paddle-1"
 
 
 class Calling(nn.Layer):

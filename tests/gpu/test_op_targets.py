@@ -252,7 +252,7 @@ def test_channels_last_is_kept_for_pytorch_and_copied_for_others(tmp_path):
 
 def test_the_second_format_still_runs(tmp_path, two_threads):
     """Never make this file again: it stands for what users have stored."""
-    path = shutil.copy(Path(__file__).parent / "stored/format-2.oar", tmp_path)
+    path = shutil.copy(Path(__file__).parents[1] / "stored/format-2.oar", tmp_path)
     a = np.random.default_rng(0).integers(-3, 4, (40, 24)).astype(np.float16)
     np.testing.assert_array_equal(oarlock.load(path, "matmul")(a[:33], a), a[:33] @ a.T)
     assert oarlock.load(path, "processors_as_constant")(a)[1] == 2

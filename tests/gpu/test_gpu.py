@@ -25,7 +25,7 @@ def release(ptxas):
 
 
 def test_launches_on_the_stand_in_drivers(stand_ins):
-    suite = Path(__file__).parent / "gpu/launches.py"
+    suite = Path(__file__).with_name("launches.py")
     done = subprocess.run([sys.executable, "-m", "pytest", "-q", "--tb=short", suite], env=os.environ | stand_ins)
     assert done.returncode == 0
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from kernels import add, fresh, shift, store_scalar
+from small_kernels import add, fresh, shift, store_scalar
 
 FRAMEWORKS = pytest.mark.parametrize(
     "make", [np.array, torch.tensor, paddle.to_tensor], ids=["numpy", "torch", "paddle"]

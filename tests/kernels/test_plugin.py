@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import triton
 import triton.language as tl
-from kernels import add, check_add, fresh
 from oarlock import _native
+from small_kernels import add, check_add, fresh
 
 
 def test_importing_triton_loads_little(script):
@@ -24,7 +24,7 @@ def test_importing_triton_loads_little(script):
 
 
 def test_the_backend_may_be_imported_before_triton(script):
-    script("import oarlock._backend.driver, kernels; kernels.check_add()")
+    script("import oarlock._backend.driver, small_kernels; small_kernels.check_add()")
 
 
 def test_beside_a_gpu_the_backend_is_inactive_unless_chosen(monkeypatch):
@@ -53,7 +53,7 @@ def test_the_interpreter_still_tunes(script):
         """
         import triton
         from triton.runtime.interpreter import InterpretedFunction
-        from kernels import add
+        from small_kernels import add
 
         calls = []
         InterpretedFunction.run = lambda self, *args, **kwargs: calls.append(kwargs["BLOCK"])
@@ -94,7 +94,7 @@ def test_fp_fusion_can_be_turned_off():
 
 @pytest.mark.parametrize("variable", ["OARLOCK_PERF_MAP", "PERF_BUILDID_DIR"])
 def test_kernels_are_named_for_perf(script, variable):
-    pid = script("import os, kernels; kernels.check_add(); print(os.getpid())", **{variable: "1"}).strip()
+    pid = script("import os, small_kernels; small_kernels.check_add(); print(os.getpid())", **{variable: "1"}).strip()
     path = Path(f"/tmp/perf-{pid}.map")
     start, size, name = path.read_text().split()
     path.unlink()
@@ -116,6 +116,6 @@ def test_tritons_own_tool_for_c_points_to_bundles(tmp_path):
     from oarlock import CompileError
     from triton.tools.compile import CompileArgs, compile_kernel
 
-    source, signature = str(Path(__file__).with_name("kernels.py")), "*fp32, *fp32, *fp32, i32, 16"
+    source, signature = str(Path(__file__).parents[1] / "small_kernels.py"), "*fp32, *fp32, *fp32, i32, 16"
     with pytest.raises(CompileError, match=r"oarlock\.export"):
         compile_kernel(CompileArgs(source, "add", signature, "1,1,1", out_path=tmp_path / "add"))

@@ -10,7 +10,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from kernels import add, check_add, fresh
+from small_kernels import add, check_add, fresh
 
 
 def test_the_thread_count_follows_affinity_the_environment_and_the_call(script):
@@ -26,9 +26,9 @@ def test_bad_thread_counts_are_refused(script):
         with pytest.raises(ValueError, match="from 1 to 1024"):
             oarlock.set_num_threads(threads)
     source = """
-        import kernels
+        import small_kernels
         try:
-            kernels.check_add()
+            small_kernels.check_add()
         except ValueError as error:
             print(error)
     """
@@ -56,7 +56,7 @@ def test_a_launch_releases_the_gil():
 
 def test_ctrl_c_ends_a_kernel_that_waits(script):
     script("""
-        import os, signal, threading, time, kernels, numpy as np, oarlock, triton, triton.language as tl
+        import os, signal, threading, time, small_kernels, numpy as np, oarlock, triton, triton.language as tl
 
         @triton.jit
         def wait(flags, first_waiter, HOW: tl.constexpr):
@@ -87,10 +87,10 @@ def test_ctrl_c_ends_a_kernel_that_waits(script):
             return lambda flags: wait[(programs,)](flags, first_waiter, how)
 
         def handler(*_):
-            kernels.check_add(300_000)  # A handler may launch too.
+            small_kernels.check_add(300_000)  # A handler may launch too.
             raise KeyboardInterrupt
 
-        kernels.check_add()
+        small_kernels.check_add()
         oarlock.set_num_threads(2)
         signal.signal(signal.SIGINT, handler)
         signal.alarm(200)
@@ -126,7 +126,7 @@ def test_no_two_threads_parse_kernels_at_once(work, script, cache_dir, tmp_path)
         from concurrent.futures import ThreadPoolExecutor
         import numpy as np, oarlock
         from gpu.subjects import bump
-        from kernels import add, check_add, fresh
+        from small_kernels import add, check_add, fresh
 
         check_add()
         folder, targets = {str(tmp_path)!r}, ["cpu:baseline", "cuda:80", "hip:gfx90a"]
@@ -247,9 +247,9 @@ def test_openmp_threads_are_borrowed_except_after_fork(script):
             return any(open(path).read() == "oarlock-0\\n" for path in glob.glob("/proc/self/task/*/comm"))
 
         def launch():
-            import kernels
+            import small_kernels
             for _ in range(20):
-                kernels.check_add(1_000_000)
+                small_kernels.check_add(1_000_000)
             return has_our_pool()
 
         def in_child():
@@ -274,8 +274,8 @@ def test_paddle_does_not_leave_us_one_thread(script):
         import os
         os.environ.pop("OMP_NUM_THREADS", None)
         {}
-        import kernels, oarlock
-        kernels.check_add(1_000_000)
+        import small_kernels, oarlock
+        small_kernels.check_add(1_000_000)
         print(oarlock.get_num_threads())
     """
     assert script(source.format("import paddle")) == script(source.format(""))

@@ -5,7 +5,7 @@ import oarlock
 import oarlock.ops
 import paddle
 import pytest
-from kernels import add
+from small_kernels import add
 
 ON_DEVICE = {
     "default": lambda: paddle.ones([3]) + 1,

@@ -1,7 +1,7 @@
 """Triton's disk cache, with our binaries in it."""
 
 import pytest
-from kernels import add, check_add, fresh
+from small_kernels import add, check_add, fresh
 
 DAMAGE = {
     "emptied": lambda data: b"",
@@ -63,6 +63,6 @@ def test_damaged_files_are_rebuilt(cache_dir, compiles, damage):
 
 
 def test_eight_processes_fill_one_cache(cache_dir, script):
-    script("import kernels; [kernels.check_add(num_warps=warps) for warps in (1, 2, 4)]", copies=8)
-    script("import kernels, oarlock._native as native; del native.compile; kernels.check_add(num_warps=2)")
+    script("import small_kernels; [small_kernels.check_add(num_warps=warps) for warps in (1, 2, 4)]", copies=8)
+    script("import small_kernels, oarlock._native as native; del native.compile; small_kernels.check_add(num_warps=2)")
     assert len(list(cache_dir.rglob("kernel.bin"))) == 1

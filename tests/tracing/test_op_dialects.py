@@ -246,5 +246,5 @@ def test_an_ops_function_runs_as_plain_python(convert):
 
 
 def test_the_docs_list_what_can_be_traced():
-    page = (Path(__file__).parents[1] / "docs/wrappers.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/wrappers.md").read_text()
     assert table.markdown() in page, f"docs/wrappers.md should have this table:\n{table.markdown()}"

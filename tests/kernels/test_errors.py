@@ -7,8 +7,8 @@ import oarlock
 import pytest
 import triton
 import triton.language as tl
-from kernels import check_add, place_of
 from oarlock import _native
+from small_kernels import check_add, place_of
 
 
 @triton.jit

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import triton
 import triton.language as tl
-from kernels import check_add
+from small_kernels import check_add
 from triton.language.extra import libdevice
 from triton.tools.tensor_descriptor import TensorDescriptor
 

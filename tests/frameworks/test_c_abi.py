@@ -30,7 +30,7 @@ def test_the_example(tmp_path):
 
 @pytest.mark.parametrize(("compiler", "calls"), [(["gcc", "-std=c11"], 1_000_000), (["g++", "-std=c++11"], 1000)])
 def test_refusals_hooks_and_memory(tmp_path, compiler, calls):
-    program = build(compiler, ROOT / "tests/c_abi.c", tmp_path / "c_abi")
+    program = build(compiler, ROOT / "tests/frameworks/c_abi.c", tmp_path / "c_abi")
     bundle = shutil.copy(ROOT / "tests/stored/format-1.oar", tmp_path)
     assert run(program, bundle, str(calls)) == f"passed with {importlib.metadata.version('oarlock')}\n"
 

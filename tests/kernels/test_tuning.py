@@ -10,7 +10,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from kernels import add
+from small_kernels import add
 
 pytestmark = pytest.mark.usefixtures("cache_dir")
 CONFIGS = [triton.Config({"BLOCK": size}, num_warps=warps) for size in (16, 64) for warps in (2, 4, 8)]
