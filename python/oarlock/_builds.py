@@ -37,12 +37,12 @@ def prepare(kernel: KernelSource, target: str, facts: Assumptions, watch: str = 
         return lambda: compiler.compile(kernel, target, assumes)
     level = target.removeprefix("cpu:")
     contract = parse(kernel.options, level).enable_fp_fusion
-    recipe = binary.Recipe(cpu_ttir(kernel, target, assumes.ones), level, contract, assumes.disjoint, watch)
+    inputs = binary.CompileInput(cpu_ttir(kernel, target, assumes.ones), level, contract, assumes.disjoint, watch)
     if binary.on_variant:
-        binary.on_variant(recipe)
+        binary.on_variant(inputs)
 
     def build() -> Build:
-        _, code, info = binary.unpack(stages.build(recipe))
+        _, code, info = binary.unpack(stages.build(inputs))
         descriptors = word_layout(kernel.passed_types(assumes.ones))
         return Build(
             assumes, code, json.dumps(json.loads(info) | {"descriptors": descriptors}) if descriptors else info

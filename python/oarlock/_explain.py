@@ -23,7 +23,7 @@ class Note:
 
 def explain(script: Path, arguments: list[str], dump: Path | None) -> None:
     """The script's own exception or exit status passes through, after the report."""
-    launched: list[binary.Recipe] = []
+    launched: list[binary.CompileInput] = []
     binary.on_variant = launched.append
     _native.watch_guards()
     sys.argv = [str(script), *arguments]
@@ -32,22 +32,22 @@ def explain(script: Path, arguments: list[str], dump: Path | None) -> None:
         runpy.run_path(str(script.absolute()), run_name="__main__")
     finally:
         # The tuner's trial runs are not watched.
-        _report([recipe for recipe in dict.fromkeys(launched) if recipe.watch != "nothing"], dump)
+        _report([inputs for inputs in dict.fromkeys(launched) if inputs.watch != "nothing"], dump)
 
 
-def _report(recipes: list[binary.Recipe], dump: Path | None) -> None:
+def _report(all_inputs: list[binary.CompileInput], dump: Path | None) -> None:
     failed = set(_native.failed_guards())
     kernels: dict[str, list[set[Note]]] = {}
     schedules: dict[str, list[Decision]] = {}
-    for recipe in recipes:
+    for inputs in all_inputs:
         name, notes, decisions, stages = _native.explain(
-            recipe.ttir, recipe.level, recipe.assume_disjoint, recipe.contract, dump is not None
+            inputs.ttir, inputs.level, inputs.assume_disjoint, inputs.contract, dump is not None
         )
         builds = kernels.setdefault(name, [])
         builds.append({Note(*note) for note, is_guard in notes if not is_guard or (name, *note[:2]) in failed})
         schedules[name if len(builds) == 1 else f"{name}, build {len(builds)}"] = decisions
         if dump is not None:
-            for extension, text in [("ttir", recipe.ttir), *stages]:
+            for extension, text in [("ttir", inputs.ttir), *stages]:
                 (dump / f"{name}-{len(builds)}.{extension}").write_text(text)
     for title, decisions in schedules.items():
         _print_schedules(title, decisions)

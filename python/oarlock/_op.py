@@ -186,17 +186,17 @@ class Op(OpaqueToPaddle):
         for name in self._pickled_name.split("."):
             found = getattr(found, name, None)
         if self._function is None:
-            recipe: tuple[Any, ...] = from_contents, (self._bundle, self._path, self.name)
+            rebuild: tuple[Any, ...] = from_contents, (self._bundle, self._path, self.name)
         elif found is self:
             return self._pickled_name
         else:
             flags = ("mutated", "strided", "channels_last")
             options = {flag: [it.name for it in self._parameters if getattr(it, flag)] for flag in flags}
-            recipe = (
+            rebuild = (
                 _from_function,
                 (self._function, self.name, self._interface.options if self._interface else options),
             )
-        return *recipe, None if self._has_derived_backward() else self._backward, None, None, Op.backward
+        return *rebuild, None if self._has_derived_backward() else self._backward, None, None, Op.backward
 
     def __copy__(self) -> "Op":
         return self

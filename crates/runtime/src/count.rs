@@ -4,9 +4,9 @@ use std::sync::Mutex;
 
 use oarlock_abi::{Elem, Formula, Operator};
 
-/// Beyond this many programs, or turns of one loop, evenly spread ones stand for the rest.
+/// Beyond this many programs, or iterations of one loop, evenly spread ones stand for the rest.
 const MOST_PROGRAMS: u64 = 4096;
-const MOST_TURNS: u64 = 512;
+const MOST_ITERATIONS: u64 = 512;
 /// A count that would take more steps is given up.
 const MOST_STEPS: u64 = 1 << 24;
 const REMEMBERED: usize = 32;
@@ -106,10 +106,10 @@ impl Scope<'_> {
             Formula::Sum(label, parts) => {
                 let (start, end, step) = (self.value(&parts[0])?, self.value(&parts[1])?, self.value(&parts[2])?);
                 let step = u64::try_from(step).ok().filter(|&step| step > 0)?;
-                let turns = (end.checked_sub(start)?.max(0) as u64).div_ceil(step);
+                let iterations = (end.checked_sub(start)?.max(0) as u64).div_ceil(step);
                 let varies = parts[3].any(&mut |part| *part == Formula::Index(*label));
-                sum(turns, if varies { MOST_TURNS } else { 1 }, |turn| {
-                    self.indices.push((*label, start + (turn * step) as i64));
+                sum(iterations, if varies { MOST_ITERATIONS } else { 1 }, |iteration| {
+                    self.indices.push((*label, start + (iteration * step) as i64));
                     let term = self.value(&parts[3]);
                     self.indices.pop();
                     term

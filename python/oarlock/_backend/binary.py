@@ -1,6 +1,6 @@
-"""Our binaries: compiled once for each recipe, and kept in Triton's cache folder under a key of their own.
+"""Our binaries: compiled once for each input, and kept in Triton's cache folder under a key of their own.
 
-A binary is a line of JSON, then the object code. It carries its recipe, so that the builds for aliased arguments
+A binary is a line of JSON, then the object code. It carries that input, so that the builds for aliased arguments
 and for checking can be made when a launch first needs them.
 """
 
@@ -14,8 +14,8 @@ from . import cache
 from .version import build_id
 
 
-class Recipe(NamedTuple):
-    """All that the compiler sees. Configs that differ only in GPU options have the same recipe."""
+class CompileInput(NamedTuple):
+    """All that the compiler sees. Configs that differ only in GPU options have the same one."""
 
     ttir: str
     level: str
@@ -25,32 +25,32 @@ class Recipe(NamedTuple):
 
 
 # Told of each build that is made for a launch, other than a kernel's usual one.
-on_variant: Callable[[Recipe], None] | None = None
+on_variant: Callable[[CompileInput], None] | None = None
 
 
-def build(recipe: Recipe) -> bytes:
-    entry = cache.Entry("kernel.bin", build_id(), *recipe)
+def build(inputs: CompileInput) -> bytes:
+    entry = cache.Entry("kernel.bin", build_id(), *inputs)
     binary = entry.read()
     if binary is None:
-        name = re.search(r'sym_name = "([^"]*)"', recipe.ttir)
-        with _native.Span("compile", f"{name[1] if name else 'a kernel'} for {recipe.level}"):
+        name = re.search(r'sym_name = "([^"]*)"', inputs.ttir)
+        with _native.Span("compile", f"{name[1] if name else 'a kernel'} for {inputs.level}"):
             code, info = _native.compile(
-                recipe.ttir,
-                level=recipe.level,
-                assume_disjoint=recipe.assume_disjoint,
-                contract=recipe.contract,
-                watch=recipe.watch,
+                inputs.ttir,
+                level=inputs.level,
+                assume_disjoint=inputs.assume_disjoint,
+                contract=inputs.contract,
+                watch=inputs.watch,
             )
-        binary = json.dumps([recipe, info]).encode() + b"\n" + code
+        binary = json.dumps([inputs, info]).encode() + b"\n" + code
         entry.write(binary)
     return binary
 
 
 def load(binary: bytes) -> _native.Kernel:
-    recipe, code, info = unpack(binary)
+    inputs, code, info = unpack(binary)
 
     def build_variant(assume_disjoint: bool, watch: str) -> tuple[bytes, str]:
-        variant = recipe._replace(assume_disjoint=assume_disjoint, watch=watch)
+        variant = inputs._replace(assume_disjoint=assume_disjoint, watch=watch)
         if on_variant:
             on_variant(variant)
         return unpack(build(variant))[1:]
@@ -58,7 +58,7 @@ def load(binary: bytes) -> _native.Kernel:
     return _native.Kernel(code, info, build_variant)
 
 
-def unpack(binary: bytes) -> tuple[Recipe, bytes, str]:
+def unpack(binary: bytes) -> tuple[CompileInput, bytes, str]:
     header, _, code = binary.partition(b"\n")
-    recipe, info = json.loads(header)
-    return Recipe(*recipe), code, info
+    inputs, info = json.loads(header)
+    return CompileInput(*inputs), code, info

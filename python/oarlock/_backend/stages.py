@@ -30,7 +30,7 @@ def simplify(module: Any) -> Any:
     passes.ttir.add_combine(manager)
     passes.common.add_cse(manager)
     passes.common.add_symbol_dce(manager)
-    # Unrolling that the kernel asks for is done, unless it would keep us from merging the turns of a dot's loop.
+    # Unrolling that the kernel asks for is done, unless it would keep us from merging the iterations of a dot's loop.
     if "tt.dot" not in module.str_nodebug():
         passes.ttir.add_loop_unroll(manager)
     manager.run(module, "simplify")
@@ -43,17 +43,17 @@ def make_binary(module: Any, metadata: dict[str, Any], options: Options) -> byte
     metadata["shared"] = 1
     ttir = generic_form(module)
     is_text = options.arch == TEXT_ONLY
-    built = ttir.encode() if is_text else build(binary.Recipe(ttir, options.arch, options.enable_fp_fusion))
+    built = ttir.encode() if is_text else build(binary.CompileInput(ttir, options.arch, options.enable_fp_fusion))
     metadata["takes_int64_address"] = counts.takes_int64_address(ttir)
     cache.keep_binary(metadata["hash"], built)
     return built
 
 
-def build(recipe: binary.Recipe) -> bytes:
+def build(inputs: binary.CompileInput) -> bytes:
     try:
-        return binary.build(recipe)
+        return binary.build(inputs)
     except CompileError as error:
-        raise CompileError(_at_source(str(error), recipe.ttir) + _versions()) from None
+        raise CompileError(_at_source(str(error), inputs.ttir) + _versions()) from None
 
 
 def _at_source(message: str, ttir: str) -> str:

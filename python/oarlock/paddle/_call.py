@@ -18,13 +18,13 @@ _has_grad = paddle.base.core._has_grad
 # Where SOT leaves a call to Python, it would translate our frames next, and through them Triton's.
 paddle.base.core.eval_frame_skip_file_prefix((f"{Path(__file__).parents[1]}/",))
 
-_MOST_RECIPES = 4096
+_MOST_CACHED = 4096
 # By `oarlock_status`.
 _EXCEPTIONS: dict[int, type[Exception]] = {1: ValueError, 2: ValueError, 4: KernelError, 5: OSError}
 _COMPILE_ERROR = f"{CompileError.__name__}: "
 
 
-class _Recipe(NamedTuple):
+class _CachedCall(NamedTuple):
     call: _operators.Call
     inputs: list[int]
     # The inputs that are passed as they are. The attribute has a `{}` for each, for its view.
@@ -34,18 +34,18 @@ class _Recipe(NamedTuple):
 
 
 # By `PaddleCaller`'s key, for the last such call. If other tensors give other results, the shim refuses it.
-_recipes: dict[bytes, _Recipe] = {}
-# The operator and attribute of those recipes that only run their operator.
+_cached_calls: dict[bytes, _CachedCall] = {}
+# The operator and attribute of those cached calls that only run their operator.
 _shortcuts: dict[bytes, tuple[str, str]] = {}
 _watched: weakref.WeakSet[Op] = weakref.WeakSet()
 
 
 def _forget(owner: int) -> None:
     """A key holds its op's address, which another op may get next."""
-    for key, recipe in _recipes.copy().items():
-        if recipe.owner == owner:
+    for key, cached in _cached_calls.copy().items():
+        if cached.owner == owner:
             _shortcuts.pop(key, None)
-            _recipes.pop(key, None)
+            _cached_calls.pop(key, None)
 
 
 def _call_slowly(op: Op, arguments: Sequence[Any], key: bytes | None, failure: BaseException | None) -> list[Any]:
@@ -55,8 +55,8 @@ def _call_slowly(op: Op, arguments: Sequence[Any], key: bytes | None, failure: B
     try:
         if failure:
             _raise_for(failure)
-        if key and (recipe := _recipes.get(key)):
-            return _follow(recipe, arguments)
+        if key and (cached := _cached_calls.get(key)):
+            return _run_cached(cached, arguments)
     except ValueError:
         pass  # A refusal comes before any kernel, so the call can be made again, with all checks.
     return _call_anew(op, arguments, key)
@@ -76,8 +76,8 @@ def _raise_for(failure: BaseException) -> NoReturn:
     raise _EXCEPTIONS.get(status, RuntimeError)(message) from None
 
 
-def _follow(recipe: _Recipe, arguments: Sequence[Any]) -> list[Any]:
-    call, inputs, uncopied, all_new, _ = recipe
+def _run_cached(cached: _CachedCall, arguments: Sequence[Any]) -> list[Any]:
+    call, inputs, uncopied, all_new, _ = cached
     attribute, passed = call.attribute, arguments
     if uncopied:
         passed, views = list(arguments), []
@@ -113,19 +113,19 @@ def _call_anew(op: Op, arguments: Sequence[Any], key: bytes | None) -> list[Any]
     uncopied = [i for i in inputs if written or (op._parameters[i].strided and not wanted)]
     words = {i: ("g" if i in wanted else "c") + "w" * (i in written) + " {}" * (i in uncopied) for i in inputs}
     prepared = _operators.prepare(op, specs, words, in_graph=False)
-    recipe = _Recipe(prepared, inputs, uncopied, not written and None not in prepared.results, id(op))
+    cached = _CachedCall(prepared, inputs, uncopied, not written and None not in prepared.results, id(op))
     if key:
-        if len(_recipes) >= _MOST_RECIPES:
-            _recipes.clear()
+        if len(_cached_calls) >= _MOST_CACHED:
+            _cached_calls.clear()
             _shortcuts.clear()
         if op not in _watched:
             _watched.add(op)
             weakref.finalize(op, _forget, id(op)).atexit = False
-        _recipes[key] = recipe
+        _cached_calls[key] = cached
         _shortcuts.pop(key, None)
-        if recipe.all_new and not uncopied:
+        if cached.all_new and not uncopied:
             _shortcuts[key] = prepared.operator, prepared.attribute
-    return _follow(recipe, arguments)
+    return _run_cached(cached, arguments)
 
 
 def _write_with_history(op: Op, arguments: Sequence[Any], wanted: list[int], written: list[int]) -> list[Any]:
@@ -140,7 +140,7 @@ def _write_with_history(op: Op, arguments: Sequence[Any], wanted: list[int], wri
             if index in written:
                 passed[index] = x.detach() if x.stop_gradient and x.is_contiguous() else x.clone()
     prepared = _operators.prepare(op, _operators.specs_of(op, arguments, Tensor), words, in_graph=False)
-    outputs = _follow(_Recipe(prepared, list(words), [], all_new=True), passed)
+    outputs = _run_cached(_CachedCall(prepared, list(words), [], all_new=True), passed)
     for index, after in zip(written, outputs[-len(written) :], strict=True):
         paddle.assign(after, arguments[index])
     return prepared.arrange(outputs, arguments)

@@ -57,7 +57,7 @@ def call(op: Op, arguments: Sequence[Any]) -> list[Any]:
             # Only a reshape carries a write back, but Paddle refuses its own writes to what has been reshaped.
             value, view = paddle.reshape(value, [1]) if parameter.mutated else paddle.stack([value]), " v"
         if index in frozen and index in lacking:
-            # It may come to need a gradient after all, as in the second turn of a loop.
+            # It may come to need a gradient after all, as in the second iteration of a loop.
             refusal = f"the backward op of {op.name} returns no gradient for `{parameter.name}`"
             role, value = "p", _barriers.share(value, value, refusal)
         inputs[index] = value
