@@ -11,15 +11,19 @@ trap 'rm -rf "$work"' EXIT
 cp "$checkout"/tests/{conftest,small_kernels,kernels/test_smoke}.py "$work"
 cd "$work"
 
+with_triton() {
+    echo "== The wheel, with Triton $1"
+    "$uv" venv --quiet --python "$python" ".venv-$1"
+    "$uv" pip install --quiet --python ".venv-$1" "$checkout"/dist/*manylinux*.whl "triton==$1.*" numpy ml-dtypes pytest
+    ".venv-$1/bin/pytest" --quiet --basetemp "tmp-$1" test_smoke.py
+    ".venv-$1/bin/pytest" --quiet --basetemp "tmp-$1" "$checkout"/tests/tracing/test_op_{tracing,tuning}.py
+    PYTHONPATH=$checkout/tests/ops ".venv-$1/bin/pytest" --quiet --basetemp "tmp-$1" "$checkout"/tests/integration/ops/each_triton.py
+}
+export -f with_triton
+export checkout python uv
 # Triton 3.9 has no wheel for Python 3.10.
-for triton in 3.6 3.7 3.8 $("$python" -c 'import sys; print("3.9" * (sys.version_info >= (3, 11)))'); do
-    echo "== The wheel, with Triton $triton"
-    "$uv" venv --quiet --python "$python" ".venv-$triton"
-    "$uv" pip install --quiet --python ".venv-$triton" "$checkout"/dist/*manylinux*.whl "triton==$triton.*" numpy ml-dtypes pytest
-    ".venv-$triton/bin/pytest" --quiet test_smoke.py
-    ".venv-$triton/bin/pytest" --quiet "$checkout"/tests/tracing/test_op_{tracing,tuning}.py
-    PYTHONPATH=$checkout/tests/ops ".venv-$triton/bin/pytest" --quiet "$checkout"/tests/integration/ops/each_triton.py
-done
+echo 3.6 3.7 3.8 "$("$python" -c 'import sys; print("3.9" * (sys.version_info >= (3, 11)))')" |
+    xargs -n 1 -P 2 bash -euo pipefail -c 'with_triton "$0"'
 
 echo "== The wheel's C library, under valgrind"
 "$checkout/tests/integration/c_abi.sh" "$work/.venv-3.8"

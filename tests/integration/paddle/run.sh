@@ -10,7 +10,7 @@ export PADDLE_ALONE=$work/paddle
 
 uv venv --quiet --python "$(command -v python)" "$PADDLE_ALONE"
 uv pip install --quiet --python "$PADDLE_ALONE" --group demo
-PYTHONPATH=tests:tests/frameworks/optimizer pytest --quiet tests/integration/paddle "$@"
+PYTHONPATH=tests:tests/frameworks/optimizer pytest --quiet --numprocesses 2 --dist loadfile tests/integration/paddle "$@"
 
 echo "== The oldest Paddle, and one that is too old"
 for version in 3.0.0 2.6.2; do
