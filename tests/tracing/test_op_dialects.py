@@ -248,3 +248,14 @@ def test_an_ops_function_runs_as_plain_python(convert):
 def test_the_docs_list_what_can_be_traced():
     page = (Path(__file__).parents[2] / "docs/wrappers.md").read_text()
     assert table.markdown() in page, f"docs/wrappers.md should have this table:\n{table.markdown()}"
+
+
+@pytest.mark.parametrize("name", ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz"])
+def test_a_cast_to_float8_overflows_as_pytorchs_does(name):
+    def narrow(x):
+        return x.to(getattr(torch, f"float8_{name}")).float()
+
+    x = torch.tensor([0.3, 240, 247, 248, 448, 57344, 61439, 61440, 1e9, torch.inf, torch.nan])
+    # Whether the type with no infinity saturates depends on PyTorch's version.
+    x = torch.cat([x, -x]).clamp(-448, 448) if name == "e4m3fn" else torch.cat([x, -x])
+    torch.testing.assert_close(oarlock.op(narrow)(x), narrow(x), rtol=0, atol=0, equal_nan=True)

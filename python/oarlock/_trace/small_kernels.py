@@ -21,6 +21,16 @@ _PRODUCT_TILE = (64, 64, 32)
 
 
 @triton.jit
+def _overflowing_cast(x, DTYPE: tl.constexpr):
+    """Triton saturates into float8. The frameworks overflow to infinity, or to NaN in a type that has none."""
+    bits = x.to(DTYPE).to(tl.uint8, bitcast=True)
+    # Halfway from the largest finite value to the next power of two.
+    overflows = tl.abs(x) >= (248.0 if DTYPE.is_fp8e4b8() else 61440.0)
+    special = bits & 0x80 | 0x7C if DTYPE.is_fp8e5() else 0x80
+    return tl.where(overflows, special, bits).to(tl.uint8).to(DTYPE, bitcast=True)
+
+
+@triton.jit
 def _cast(x, DTYPE: tl.constexpr):
     """The narrow floats convert only to and from float32."""
     if x.dtype != DTYPE and (
@@ -28,6 +38,8 @@ def _cast(x, DTYPE: tl.constexpr):
         or (DTYPE.is_floating() and DTYPE.primitive_bitwidth < 32)
     ):
         x = x.to(tl.float32)
+        if DTYPE.is_fp8() and not DTYPE.is_fp8e4nv():
+            x = _overflowing_cast(x, DTYPE)
     return x.to(DTYPE)
 
 
