@@ -1,7 +1,9 @@
 """`oarlock.paddle.optimize`."""
 
 import copy
+import functools
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import oarlock.paddle
@@ -245,6 +247,17 @@ class UNet(nn.Layer):
         return self.last(self.joined(paddle.concat([(x + h) / 1.5, x], axis=1)))
 
 
+def on_its_own_thread(test):
+    """Once a thread has run an NHWC graph on the CPU, Paddle's oneDNN kernels take all its later models for NHWC."""
+
+    @functools.wraps(test)
+    def run(**fixtures):
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(test, **fixtures).result()
+
+    return run
+
+
 class Awkward(UNet):
     def forward(self, x):
         x = self.first(x)
@@ -259,6 +272,7 @@ class Awkward(UNet):
 
 
 @pytest.mark.parametrize("kind", [UNet, Awkward])
+@on_its_own_thread
 def test_a_graph_stays_channels_last_between_convolutions_and_norms(kind, tmp_path, monkeypatch):
     paddle.seed(0)
     stock, x = kind(), paddle.randn([2, 3, 8, 8])
