@@ -12,6 +12,8 @@ pub const SCRATCH_ALIGN: usize = 4096;
 /// Runs programs `begin..end` in rising order. The kernel chooses which axis of the grid varies fastest. One that
 /// waits, and every report, gives the program with ids `(x, y, z)` the number `x + grid[0] * (y + grid[1] * z)`.
 ///
+/// An empty range applies what the thread has put off; see [`crate::KernelInfo::defers_updates`].
+///
 /// `fresh` is 0 only if this thread's last use of `scratch` was for the same launch, so that the kernel
 /// may reuse what it left there. Returns 0, or 1 as soon as a helper has asked the kernel to stop.
 pub type Entry =

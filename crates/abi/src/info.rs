@@ -159,10 +159,16 @@ pub struct KernelInfo {
     pub work: u64,
     /// Whether the kernel has loops of its own, so that `work` is only a lower bound.
     pub has_loops: bool,
+    /// How many neighbouring programs run faster as one, if a thread claims them together.
+    #[serde(default)]
+    pub merged_programs: u32,
     /// Whether a program may wait for another. Such a kernel is claimed one program at a time.
     pub waits: bool,
     #[serde(default)]
     pub atomics: Atomics,
+    /// Whether a thread must call the entry point once more, with an empty range, to apply its last atomic updates.
+    #[serde(default)]
+    pub defers_updates: bool,
     /// Whether the code relies on each written parameter's storage being apart from that of every other
     /// parameter that is read or written. A launch that cannot show this needs the build for aliased arguments.
     pub assumes_disjoint: bool,

@@ -39,6 +39,10 @@ impl Builder {
         value
     }
 
+    pub fn params(&self) -> &[Value] {
+        &self.scopes[0].region.args
+    }
+
     pub fn add_location(&mut self, location: Location) -> Loc {
         self.function.locations.push(location);
         Loc(self.function.locations.len() as u32 - 1)

@@ -80,9 +80,9 @@ fn target_machine(level: Level) -> Result<TargetMachine, String> {
     });
     let (architecture, cpu, features) = match level {
         Level::Baseline => ("x86_64", "x86-64", ""),
-        Level::Avx2 => ("x86_64", "x86-64-v3", ""),
-        Level::Avx512 => ("x86_64", "x86-64-v4", "-prefer-256-bit"),
-        Level::Avx512Bf16 => ("x86_64", "x86-64-v4", "-prefer-256-bit,+avx512bf16,+avx512vnni"),
+        Level::Avx2 => ("x86_64", "x86-64-v3", "+prfchw"),
+        Level::Avx512 => ("x86_64", "x86-64-v4", "+prfchw,-prefer-256-bit"),
+        Level::Avx512Bf16 => ("x86_64", "x86-64-v4", "+prfchw,-prefer-256-bit,+avx512bf16,+avx512vnni"),
         Level::Neon => ("aarch64", "generic", "+neon,-outline-atomics"),
     };
     let triple = TargetTriple::create(&format!("{architecture}-unknown-linux-gnu"));

@@ -22,6 +22,16 @@ pub fn size(bits: Bits) -> u32 {
     1 << bits.count_ones()
 }
 
+/// The first `count` members.
+pub fn lowest(bits: Bits, count: u32) -> Bits {
+    each(bits).take(count as usize).map(|bit| 1 << bit).sum()
+}
+
+/// Each index that has only these bits, in order.
+pub fn positions(bits: Bits) -> impl Iterator<Item = Bits> {
+    (0..size(bits)).map(move |position| BitMap::moving([(!0, bits)]).apply(position))
+}
+
 /// Sends some bits of an index to distinct places, and drops the rest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct BitMap([Option<u8>; Bits::BITS as usize]);

@@ -16,6 +16,8 @@ pub const FEWEST_BATCHED_ROWS: u32 = 4;
 pub const SHORTEST_EARLY_REDUCTION: u32 = 128;
 /// …unless the iterations are batched, and so fold seldom.
 pub const SHORTEST_BATCHED_REDUCTION: u32 = 32;
+/// A reduction down the columns of a smaller tile would spend too much on its results in every iteration.
+pub const SMALLEST_EARLY_COLUMNS: [u32; 2] = [16, 32];
 /// Both arms of a flattened branch are computed, so together they must be this short.
 pub const MOST_FLATTENED_OPS: usize = 24;
 /// A loop over the taps of a stencil is unrolled if that makes up to this many loads…
@@ -40,6 +42,15 @@ macro_rules! table {
 
 table! {
     level;
+
+    // Merged programs
+
+    /// Programs are merged until they read this much of each row…
+    merged_row_bytes: u32 = 8 << 10,
+    /// …or until a tile has this many elements.
+    largest_merged_tile: u32 = 1 << 18,
+    /// The programs of an element-wise kernel are merged up to this many elements.
+    merged_block: u32 = 1024,
 
     // Materialisation and fusion
 
@@ -115,6 +126,11 @@ table! {
     stencil_bounds: usize = 2,
     /// Where addresses fold, a partition of up to this many elements takes a scalar loop.
     scalar_partition: i64 = 4,
+    /// In a longer period, finding the partitions does not show.
+    longest_fixed_period: i64 = 512,
+    fixed_partitions: u32 = 4,
+    /// A shorter block holds too few whole periods.
+    shortest_flat_block: u32 = 128,
     /// Whether a masked load of 32 bits or more is cheap, even if other masked accesses are not.
     masks_loads_well: bool = level == Level::Avx2,
     /// A body that costs more than this is worth skipping in padding, and its copies go in lockstep.
@@ -140,6 +156,12 @@ table! {
     /// Rows of up to this cost wait for memory, which delivers several streams at once much faster than one.
     memory_bound: u32 = 12,
     interleaved_rows: u32 = 4,
+    /// With fewer rows, too many passes of a jammed reduction would be partly padding.
+    fewest_jammed_rows: u32 = 16,
+    /// Shorter rows are no streams.
+    shortest_jammed_row: u32 = 512,
+    /// How many passes ahead a jammed reduction fetches. Merged programs may fill only a little of its rows.
+    jammed_lead: u32 = 2,
 
     // Prefetching
 
@@ -148,8 +170,10 @@ table! {
     /// …but no more than this many.
     most_tiles_ahead: u32 = 8,
     /// The same for looked-up tiles in a loop. Each misses every cache and the page tables, with no help from hardware.
-    indirect_lead_bytes: u32 = 8 << 10,
+    indirect_lead_bytes: u32 = 4 << 10,
     most_iterations_ahead: u32 = 32,
+    /// This many such tiles are touched in a row, so that their misses in the TLB overlap.
+    page_walks: u32 = 8,
     /// How far ahead the rows of one tile are fetched…
     row_lead_bytes: u32 = 4 << 10,
     /// …but no more than this many.
@@ -173,6 +197,8 @@ table! {
     combined_lines: u32 = 4096,
     /// …up to this many atomics.
     most_combining_caches: usize = 16,
+    /// An update that misses its cache fetches for the one this many lanes on.
+    scattered_lead: i64 = 16,
     /// Whether there is a compare-and-swap of 16 bytes.
     has_wide_swap: bool = !matches!(level, Level::Baseline | Level::Neon),
     /// Smaller tiles are added lane by lane.

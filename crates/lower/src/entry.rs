@@ -5,6 +5,7 @@ use std::mem::offset_of;
 use oarlock_abi::{Atomics, Context, KernelInfo, Level, ParamInfo, SiteKind};
 use oarlock_ir::{
     Binary, Builder, Cast, Compare, Control, Elem, Error, Function, Op, TileOp, Type, Value, remove_dead_code,
+    verify_tile,
 };
 
 use crate::analysis::{Analysis, grid_order};
@@ -12,9 +13,10 @@ use crate::cost::LINE_BYTES;
 use crate::emit::{Emitter, Environment};
 use crate::expr::Buffer;
 use crate::notes::{Decision, Note, Slowdown};
-use crate::schedule::PrefetchPlan;
+use crate::schedule::{Merge, PrefetchPlan};
 use crate::target::{FastPath, Target};
 use crate::walk::{Launch, Walker};
+use crate::widen::widen;
 
 /// The most scratch that a thread may need.
 pub const MAX_SCRATCH_BYTES: u64 = 1 << 30;
@@ -39,9 +41,20 @@ pub struct Lowered {
 
 /// `kernel` is verified tile IR, best passed through [`crate::canonicalise`] first.
 pub fn lower(kernel: &Function, options: Options) -> Result<Lowered, Error> {
+    let (target, order) = (Target::new(options.level, options.disabled), grid_order(kernel));
+    let merge = Merge::choose(&target, kernel, order[0]);
+    let (widened, arguments) = (merge.as_ref().map(|merge| widen(kernel, merge)), kernel.body.args.len());
+    let (kernel, merged) = (widened.as_ref().unwrap_or(kernel), merge.map_or(1, |merge| merge.programs));
+    debug_assert_eq!(verify_tile(kernel).map_err(|error| error.message), Ok(()));
+
     let analysis = Analysis::new(kernel, options.assume_disjoint);
-    let first = emit(kernel, &analysis, options, PrefetchPlan::default());
-    let mut em = first.prefetch_plan.improved().map_or(first, |better| emit(kernel, &analysis, options, better));
+    // A program may wait for those before it, and prints should come in the order that people count in.
+    let prints = kernel.body.any(&|inst| matches!(inst.op, Op::Tile(TileOp::Report(SiteKind::Print { .. }))));
+    let order = if analysis.waits || prints { [0, 1, 2] } else { order };
+    let entry =
+        Entry { kernel, analysis: &analysis, target, report_guards: options.report_guards, order, merged, arguments };
+    let first = entry.emit(PrefetchPlan::default());
+    let mut em = first.prefetch_plan.improved().map_or(first, |better| entry.emit(better));
 
     let largest = em.scratch.largest();
     if let Some((bytes, loc)) = largest.filter(|&(bytes, _)| bytes > em.target.costs.big_buffer_bytes) {
@@ -57,17 +70,19 @@ pub fn lower(kernel: &Function, options: Options) -> Result<Lowered, Error> {
     }
     remove_dead_code(&mut function);
 
-    let params = param_infos(kernel, &analysis);
+    let params = param_infos(kernel, &analysis)[..arguments].to_vec();
     let used = params.iter().filter(|param| param.read || param.written).count();
     let info = KernelInfo {
         name: kernel.name.clone(),
         assumes_disjoint: options.assume_disjoint && used > 1 && !analysis.written.is_empty(),
         params,
+        defers_updates: !em.combining_caches.is_empty(),
         sites: em.sites,
         checks: None,
         counts: Default::default(),
         scratch_bytes,
-        work: em.work + kernel.body.insts.len() as u64 / 4,
+        work: em.work / u64::from(merged) + kernel.body.insts.len() as u64 / 4,
+        merged_programs: merged,
         has_loops: kernel.body.any(&|inst| matches!(inst.op, Op::For | Op::While)),
         waits: analysis.waits,
         atomics: match kernel.body.any(&|inst| matches!(inst.op, Op::Tile(TileOp::Atomic(..)))) {
@@ -80,46 +95,102 @@ pub fn lower(kernel: &Function, options: Options) -> Result<Lowered, Error> {
     Ok(Lowered { function, info, notes, decisions: em.decisions })
 }
 
-fn emit(kernel: &Function, analysis: &Analysis, options: Options, prefetch_plan: PrefetchPlan) -> Emitter {
-    let mut b = Builder::new(&kernel.name, kernel.locations.clone());
-    let context = b.param("context", Elem::Ptr);
-    let [begin, end] = ["begin", "end"].map(|name| b.param(name, Elem::I64));
-    let arena = b.param("scratch", Elem::Ptr);
-    let fresh = b.param("fresh", Elem::I64);
-    let arguments = load_arguments(&mut b, context, kernel);
-    let grid = [0, 1, 2].map(|axis| load_field(&mut b, context, offset_of!(Context, grid) + 4 * axis, Elem::I32));
-    // A program may wait for those before it, and prints should come in the order that people count in.
-    let prints = kernel.body.any(&|inst| matches!(inst.op, Op::Tile(TileOp::Report(SiteKind::Print { .. }))));
-    let order = if analysis.waits || prints { [0, 1, 2] } else { grid_order(kernel) };
-    let sizes = order.map(|axis| grid[axis]);
-    let first_ids = program_ids(&mut b, begin, sizes);
+#[derive(Clone, Copy)]
+struct Entry<'a> {
+    kernel: &'a Function,
+    analysis: &'a Analysis<'a>,
+    target: Target,
+    report_guards: bool,
+    /// The axes of the grid, fastest first.
+    order: [usize; 3],
+    /// How many programs the kernel can do at once. If more than one, it is told how many after the launch's `arguments`.
+    merged: u32,
+    arguments: usize,
+}
 
-    let streaming = load_field(&mut b, context, offset_of!(Context, streaming), Elem::I32);
-    let cached = b.compare_int(Compare::Eq, streaming, 0);
-    let streaming = b.not(cached);
-    let cache_bytes = load_field(&mut b, context, offset_of!(Context, cache_bytes), Elem::I64);
-    let zeros = load_field(&mut b, context, offset_of!(Context, zeros), Elem::Ptr);
-    let locks = load_field(&mut b, context, offset_of!(Context, locks), Elem::Ptr);
-    let env = Environment { context, arena, streaming, cache_bytes, zeros, locks };
-    let target = Target::new(options.level, options.disabled);
-    let mut em = Emitter::new(b, target, env, analysis.written, prefetch_plan, options.report_guards);
+impl Entry<'_> {
+    fn emit(self, prefetch_plan: PrefetchPlan) -> Emitter {
+        let Entry { kernel, analysis, target, order, .. } = self;
+        let mut b = Builder::new(&kernel.name, kernel.locations.clone());
+        let context = b.param("context", Elem::Ptr);
+        let [begin, end] = ["begin", "end"].map(|name| b.param(name, Elem::I64));
+        let arena = b.param("scratch", Elem::Ptr);
+        let fresh = b.param("fresh", Elem::I64);
+        let arguments = load_arguments(&mut b, context, kernel, self.arguments);
+        let grid = [0, 1, 2].map(|axis| load_field(&mut b, context, offset_of!(Context, grid) + 4 * axis, Elem::I32));
+        let sizes = order.map(|axis| grid[axis]);
+        let first_ids = program_ids(&mut b, begin, sizes);
 
-    // What must be set up is known only once the programs' loop is built.
-    em.b.open(&[]);
-    let bounds = [begin, end, em.count(1)];
-    em.repeat(bounds, &first_ids, |em, _, counters| {
-        let mut ids = first_ids;
-        order.iter().zip(counters).for_each(|(&axis, &counter)| ids[axis] = counter);
-        let launch = Launch { ids, grid, order };
-        Walker::run(em, kernel, analysis, launch, &arguments);
-        let next = launch.next(&mut em.b);
-        order.map(|axis| next.ids[axis]).into()
-    });
-    let programs = em.b.close(vec![]);
-    clear_states(&mut em, fresh);
-    em.b.append(programs);
-    std::mem::take(&mut em.combining_caches).iter().for_each(|cache| cache.drain(&mut em));
-    em
+        let streaming = load_field(&mut b, context, offset_of!(Context, streaming), Elem::I32);
+        let cached = b.compare_int(Compare::Eq, streaming, 0);
+        let streaming = b.not(cached);
+        let cache_bytes = load_field(&mut b, context, offset_of!(Context, cache_bytes), Elem::I64);
+        let zeros = load_field(&mut b, context, offset_of!(Context, zeros), Elem::Ptr);
+        let locks = load_field(&mut b, context, offset_of!(Context, locks), Elem::Ptr);
+        let env = Environment { context, arena, streaming, cache_bytes, zeros, locks };
+        let mut em = Emitter::new(b, target, env, analysis.written, prefetch_plan, self.report_guards);
+
+        if self.merged > 1 {
+            em.decided(em.b.loc, format!("up to {} programs run as one", self.merged));
+        }
+
+        // What must be set up is known only once the programs' loop is built.
+        em.b.open(&[]);
+        let launch_at = |counters: &[Value]| {
+            let mut ids = first_ids;
+            order.iter().zip(counters).for_each(|(&axis, &counter)| ids[axis] = counter);
+            Launch { ids, grid, order, is_merged: self.merged > 1 }
+        };
+        if self.merged > 1 {
+            em.do_while(&[&first_ids[..], &[begin]].concat(), |em, state| {
+                self.run_merged(em, launch_at(state), [state[3], end], &arguments)
+            });
+        } else {
+            let bounds = [begin, end, em.count(1)];
+            em.repeat(bounds, &first_ids, |em, _, counters| {
+                Walker::run(em, kernel, analysis, launch_at(counters), &arguments);
+                let next = launch_at(counters).next(&mut em.b);
+                order.map(|axis| next.ids[axis]).into()
+            });
+        }
+        let programs = em.b.close(vec![]);
+        clear_states(&mut em, fresh);
+        let caches = em.combining_caches.clone();
+        let is_leaving = if caches.is_empty() { em.b.int(Elem::I1, 0) } else { em.b.compare(Compare::Eq, begin, end) };
+        let mut programs = Some(programs);
+        em.branch(is_leaving, |em, is_leaving| {
+            match is_leaving {
+                true => caches.iter().for_each(|cache| cache.drain(em)),
+                false => programs.take().into_iter().for_each(|programs| em.b.append(programs)),
+            }
+            vec![]
+        });
+        em
+    }
+
+    /// Does as many neighbours as it can of a range. Returns whether any program is left, and the ids and
+    /// the number of the next.
+    fn run_merged(
+        self,
+        em: &mut Emitter,
+        mut launch: Launch,
+        [program, end]: [Value; 2],
+        arguments: &[Value],
+    ) -> (Value, Vec<Value>) {
+        let (b, axis) = (&mut em.b, self.order[0]);
+        let (in_range, in_line) =
+            (b.binary(Binary::Sub, end, program), b.binary(Binary::Sub, launch.grid[axis], launch.ids[axis]));
+        let most = b.binary_int(Binary::UMin, in_range, self.merged.into());
+        let most = b.cast(Cast::Trunc, most, Elem::I32);
+        let count = b.binary(Binary::UMin, most, in_line);
+        Walker::run(em, self.kernel, self.analysis, launch, &[arguments, &[count]].concat());
+
+        let b = &mut em.b;
+        let (others, done) = (b.binary_int(Binary::Sub, count, 1), b.cast(Cast::ZExt, count, Elem::I64));
+        launch.ids[axis] = b.binary(Binary::Add, launch.ids[axis], others);
+        let (next, program) = (launch.next(b), b.binary(Binary::Add, program, done));
+        (b.compare(Compare::SLt, program, end), [&self.order.map(|axis| next.ids[axis])[..], &[program]].concat())
+    }
 }
 
 fn clear_states(em: &mut Emitter, fresh: Value) {
@@ -157,11 +228,9 @@ fn load_field(b: &mut Builder, base: Value, offset: usize, elem: Elem) -> Value 
     b.cast(Cast::Trunc, byte, Elem::I1)
 }
 
-fn load_arguments(b: &mut Builder, context: Value, kernel: &Function) -> Vec<Value> {
+fn load_arguments(b: &mut Builder, context: Value, kernel: &Function, count: usize) -> Vec<Value> {
     let words = load_field(b, context, offset_of!(Context, arguments), Elem::Ptr);
-    kernel
-        .body
-        .args
+    kernel.body.args[..count]
         .iter()
         .enumerate()
         .map(|(index, &param)| load_field(b, words, 8 * index, kernel.ty(param).elem))

@@ -18,6 +18,7 @@ mod canonicalise;
 mod schedule;
 
 mod emit;
+mod widen;
 
 mod nest;
 

@@ -20,8 +20,12 @@ macro_rules! fast_paths {
 }
 
 fast_paths! {
+    /// Neighbouring programs that each go down a narrow strip of a matrix run as one.
+    MergedPrograms,
     /// Sinks over one index space share a nest.
     Fusion,
+    /// So do stores into each other's gaps.
+    DisjointStores,
     /// A costly expression is computed once, into scratch.
     Materialisation,
     /// A materialised tile that is uniform outside a mask stores only the inside.
@@ -50,10 +54,14 @@ fast_paths! {
     AffineFolds,
     /// A remainder that is split further is divided once for each period.
     Periods,
+    /// The partitions of a whole period are found once for all periods.
+    FixedPeriods,
     /// The few elements beyond a fold go one at a time, and need no gather.
     ScalarBorders,
     /// The borders of a stencil do not split its short rows.
     MaskedStencil,
+    /// Their masks are computed once for all rows.
+    TabulatedBorders,
     /// A short row that needs no splitting takes a loop of fixed length.
     WholeRow,
     /// A short row is taken whole under its masks.
@@ -77,12 +85,14 @@ fast_paths! {
     BatchedReduction,
     /// Several rows of a batch are read together.
     InterleavedRows,
+    /// A reduction across rows takes several of them in one pass (unroll and jam).
+    JammedRows,
     TilePrefetch,
     /// A later looked-up row of the same tile is fetched.
     RowPrefetch,
     /// A looked-up tile of a later iteration or program is fetched.
     IndirectPrefetch,
-    /// That later iteration may be one of the next program.
+    /// A cursor finds small ones further ahead, also in later programs.
     PrefetchAcrossPrograms,
     /// Atomic updates of contiguous rows, whose results are unused, are vector arithmetic under a lock.
     LockedUpdates,

@@ -159,7 +159,8 @@ fn a_later_index_is_read_only_if_no_store_can_change_it() {
         });
         reads
     };
-    assert_eq!([true, false].map(reads_of_indices), [2, 1]);
+    // With the later index come the three program ids of the cursor.
+    assert_eq!([true, false].map(reads_of_indices), [5, 1]);
 }
 
 const FLAT_LOOK_UP: &str = "fn flat(ids: ptr, table: ptr, out: ptr, width: i32) {

@@ -77,9 +77,12 @@ impl Kernel {
             permit: threads::arbiter().admit(&self.info, launch),
             state: State { info: &self.info, launch, checking: checking.as_ref(), failure: OnceLock::new() },
             queue: match team {
-                _ if one_by_one => Queue::new(programs, u64::MAX),
-                Team::Caller => Queue::new(programs, 1),
-                Team::Any | Team::Standby => Queue::new(programs, 2 * threads as u64),
+                _ if one_by_one => Queue::new(programs, u64::MAX, 1),
+                Team::Caller => Queue::new(programs, 1, 1),
+                Team::Any | Team::Standby => {
+                    let merged = programs.div_ceil(threads as u64).min(self.info.merged_programs.into());
+                    Queue::new(programs, 2 * threads as u64, merged)
+                }
             },
         };
         if one_by_one {

@@ -30,15 +30,17 @@ pub struct Queue {
     /// A claim takes one in this many of the remaining programs. Long runs keep neighbours, which share cache
     /// lines, on one thread; short runs at the end let the threads finish together.
     shares: u64,
+    /// The fewest that a claim takes.
+    least: u64,
 }
 
 impl Queue {
-    pub fn new(programs: u64, shares: u64) -> Queue {
-        Queue { next: AtomicU64::new(0), programs, shares }
+    pub fn new(programs: u64, shares: u64, least: u64) -> Queue {
+        Queue { next: AtomicU64::new(0), programs, shares, least }
     }
 
     fn claim(&self) -> Option<(u64, u64)> {
-        let end = |begin: u64| begin + (self.programs - begin).div_ceil(self.shares);
+        let end = |begin: u64| self.programs.min(begin + (self.programs - begin).div_ceil(self.shares).max(self.least));
         let begin = self.next.fetch_update(Relaxed, Relaxed, |begin| (begin < self.programs).then(|| end(begin)));
         begin.ok().map(|begin| (begin, end(begin)))
     }
@@ -86,6 +88,13 @@ impl Run<'_> {
             locks: self.permit.as_ref().map_or(std::ptr::null(), Permit::locks),
         };
         let _mode = DefaultFloatMode::enter();
+        let run = |begin: u64, end: u64, fresh: bool| {
+            // SAFETY: the caller of `launch` vouches for the code and the arguments; the arena is this thread's.
+            let stopped = unsafe { (self.kernel.code.entry)(&context, begin, end, scratch, fresh.into()) };
+            if stopped != 0 && !self.state.has_failed() {
+                self.state.fail(Error::Internal("the kernel stopped without being asked to".into()));
+            }
+        };
         let mut fresh = true;
         let mut _range = None;
         while !self.state.has_failed()
@@ -95,12 +104,11 @@ impl Run<'_> {
                 _range = Some(oarlock_trace::span(Kind::Work, &self.state.info.name, Details::default));
             }
             on_claim();
-            // SAFETY: the caller of `launch` vouches for the code and the arguments; the arena is this thread's.
-            let stopped = unsafe { (self.kernel.code.entry)(&context, begin, end, scratch, fresh.into()) };
-            if stopped != 0 && !self.state.has_failed() {
-                self.state.fail(Error::Internal("the kernel stopped without being asked to".into()));
-            }
+            run(begin, end, fresh);
             fresh = false;
+        }
+        if self.state.info.defers_updates && !fresh {
+            run(0, 0, false);
         }
         if launch.streaming {
             // Stores that bypass the caches are not ordered by the release that ends this thread's part.

@@ -41,6 +41,8 @@ fn info() -> KernelInfo {
         scratch_bytes: 64,
         work: 100,
         has_loops: false,
+        merged_programs: 1,
+        defers_updates: false,
         waits: false,
         atomics: Default::default(),
         assumes_disjoint: false,

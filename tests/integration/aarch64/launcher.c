@@ -19,7 +19,7 @@ typedef struct Context {
     uint64_t (*helpers[4])(const struct Context *, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
     void *host;
     uint64_t cache_bytes;
-    const uint8_t *zeros;
+    const uint8_t *zeros, *locks;
 } Context;
 
 uint32_t oarlock_run(const Context *, uint64_t begin, uint64_t end, uint8_t *scratch, uint64_t fresh);
@@ -70,8 +70,10 @@ static Context context = {.arguments = arguments, .zeros = zeros, .helpers = {un
 static void *work(void *unused) {
     uint64_t programs = (uint64_t)context.grid[0] * context.grid[1] * context.grid[2];
     uint8_t *scratch = guarded((scratch_bytes + 4095) / 4096 * 4096);
-    for (uint64_t fresh = 1, program; (program = __atomic_fetch_add(&next_program, 1, __ATOMIC_RELAXED)) < programs; fresh = 0)
+    uint64_t fresh = 1;
+    for (uint64_t program; (program = __atomic_fetch_add(&next_program, 1, __ATOMIC_RELAXED)) < programs; fresh = 0)
         require(oarlock_run(&context, program, program + 1, scratch, fresh) == 0, "a program");
+    require(fresh || oarlock_run(&context, 0, 0, scratch, 0) == 0, "the last call");
     return 0;
 }
 

@@ -48,6 +48,8 @@ pub fn compile(function: &Function, params: usize) -> Vec<Compiled> {
             scratch_bytes: 0,
             work: 1 << 20,
             has_loops: true,
+            merged_programs: 1,
+            defers_updates: false,
             waits: false,
             atomics: Default::default(),
             assumes_disjoint: false,

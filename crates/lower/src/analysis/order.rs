@@ -24,8 +24,7 @@ struct Slopes<'a> {
 
 /// The axes of the grid, fastest first.
 pub fn grid_order(kernel: &Function) -> [usize; 3] {
-    let slopes = vec![[FLAT; 3]; kernel.types.len()];
-    let (mut all, mut votes) = (Slopes { kernel, definitions: kernel.definitions(), slopes, widths: vec![] }, [0; 3]);
+    let (mut all, mut votes) = (Slopes::new(kernel), [0; 3]);
     kernel.body.walk(&mut |inst| {
         all.note(inst);
         if let Some(tile) = moved_tile(inst).map(|tile| kernel.ty(tile)).filter(|tile| !tile.is_scalar()) {
@@ -39,6 +38,13 @@ pub fn grid_order(kernel: &Function) -> [usize; 3] {
     order
 }
 
+/// For each pointer, how far it moves from one program to the next along `axis`, if that is a constant.
+pub fn steps_in_bytes(kernel: &Function, axis: usize) -> Vec<Option<i64>> {
+    let mut all = Slopes::new(kernel);
+    kernel.body.walk(&mut |inst| all.note(inst));
+    all.slopes.iter().map(|slopes| slopes[axis].filter(|slope| slope.1.is_none()).map(|slope| slope.0)).collect()
+}
+
 fn moved_tile(inst: &Inst) -> Option<Value> {
     match memory_use(&inst.op) {
         (true, _) => Some(inst.results[0]),
@@ -47,7 +53,12 @@ fn moved_tile(inst: &Inst) -> Option<Value> {
     }
 }
 
-impl Slopes<'_> {
+impl<'a> Slopes<'a> {
+    fn new(kernel: &'a Function) -> Slopes<'a> {
+        let slopes = vec![[FLAT; 3]; kernel.types.len()];
+        Slopes { kernel, definitions: kernel.definitions(), slopes, widths: vec![] }
+    }
+
     /// Whether a tile that moves by `slope` bytes lands next to where it was.
     fn goes_on(&self, Slope(bytes, scalar): Slope, tile: Type) -> bool {
         match scalar {

@@ -1,4 +1,4 @@
-//! Where a loop only accumulates into a tile that is then reduced in the same way along its rows, reduces each
+//! Where a loop only accumulates into a tile that is then reduced in the same way, reduces each
 //! iteration's term instead. The carried tile and its padding are then never stored.
 //!
 //! A float sum takes another order, as any reduction may. No chain of additions gets longer.
@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::reduces_by;
 use crate::analysis::{Accumulator, accumulators};
-use crate::cost::{FEWEST_BATCHED_ROWS, SHORTEST_BATCHED_REDUCTION, SHORTEST_EARLY_REDUCTION};
+use crate::cost::{FEWEST_BATCHED_ROWS, SHORTEST_BATCHED_REDUCTION, SHORTEST_EARLY_REDUCTION, SMALLEST_EARLY_COLUMNS};
 use crate::expr::{Neutral, may_reorder};
 
 /// `carried = op(carried, term)`, perhaps only where a mask holds, and the reduction that follows the loop.
@@ -44,14 +44,17 @@ fn find(kernel: &Function) -> FxHashMap<Value, Sum<'_>> {
     accumulators(kernel).into_iter().filter_map(sum_of).collect()
 }
 
-/// The operation of a reduction of one tile along its long last axis.
+/// The operation of a reduction of one tile along its long last axis, or down the columns of a matrix.
 fn plain_reduction(kernel: &Function, inst: &Inst) -> Option<Binary> {
     let (op, &Op::Tile(TileOp::Reduce { axis })) = (reduces_by(inst)?, &inst.op) else { return None };
     let Type { elem, shape } = kernel.ty(inst.operands[0]);
     let width = shape.dim(axis.into());
     let shortest =
         if shape.size() / width >= FEWEST_BATCHED_ROWS { SHORTEST_BATCHED_REDUCTION } else { SHORTEST_EARLY_REDUCTION };
-    let suits = usize::from(axis) + 1 == shape.rank() && width >= shortest;
+    let suits = match shape.dims()[..] {
+        [rows, columns] if axis == 0 => rows >= SMALLEST_EARLY_COLUMNS[0] && columns >= SMALLEST_EARLY_COLUMNS[1],
+        _ => usize::from(axis) + 1 == shape.rank() && width >= shortest,
+    };
     (suits && may_reorder(op, elem)).then_some(op)
 }
 

@@ -69,7 +69,7 @@ pub fn emit(
                 (FewRows::Long { most, together, iterations }, Some(progress)) => {
                     LongRows { dot, count: extents[0], most, together }.emit(em, sums, iterations, progress);
                 }
-                _ => rows::emit(em, dot, initial, sums, extents[0], batching),
+                _ => rows::emit(em, dot, initial, sums, extents, batching),
             }
             return vec![];
         }

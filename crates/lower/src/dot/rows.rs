@@ -11,7 +11,14 @@ use crate::nest;
 use crate::schedule::{Dot, Nest, Reduction, Writeback};
 
 /// `batching` is the loop that only adds to the sums, if there is one.
-pub fn emit(em: &mut Emitter, dot: &Dot, initial: Expr, sums: Access, count: Value, batching: Option<Progress>) {
+pub fn emit(
+    em: &mut Emitter,
+    dot: &Dot,
+    initial: Expr,
+    sums: Access,
+    [count, width]: [Value; 2],
+    batching: Option<Progress>,
+) {
     let (b, rows, elem) = (dot.operands[1], dot.axes[1], dot.sum_elem());
     if em.exprs.read(sums) != initial {
         let needed = em.below(rows, count, 1);
@@ -25,7 +32,10 @@ pub fn emit(em: &mut Emitter, dot: &Dot, initial: Expr, sums: Access, count: Val
         let (products, to) = (product(em, dot, left, right), row_of_sums(em, dot, sums, row));
         match batching.filter(|_| dot.has_long_depth(&em.target, &em.exprs)) {
             Some(progress) => add_at_end(em, dot, products, to, row, progress),
-            None => add(em, dot, products, b.depth, to, Writeback::Combine),
+            None => {
+                let mask = em.below(b.free, width, em.target.lanes_of(elem));
+                add(em, dot, products, b.depth, Access { mask, ..to }, Writeback::Combine)
+            }
         }
         vec![]
     });
@@ -67,8 +77,7 @@ fn add(em: &mut Emitter, dot: &Dot, terms: Expr, over: bits::Bits, to: Access, w
 /// Keeps a vector for each sum, and folds its lanes only after the loop's last iteration.
 fn add_at_end(em: &mut Emitter, dot: &Dot, products: Expr, to: Access, row: Value, progress: Progress) {
     let b = dot.operands[1];
-    let lane: bits::Bits =
-        bits::each(b.depth).take(em.target.lanes_of(Elem::I32).ilog2() as usize).map(|bit| 1 << bit).sum();
+    let lane = bits::lowest(b.depth, em.target.lanes_of(Elem::I32).ilog2());
     let size = bits::size(lane | b.free | b.batch);
     let buffer = em.allocate(u64::from(em.target.costs.unpacked_rows * size * to.elem.bytes()));
     em.scratch.outlive_iteration(buffer);

@@ -1,7 +1,8 @@
 //! A write-combining cache for scattered atomic updates, as in a histogram. Threads then share no line while they work.
 //!
-//! It is direct-mapped. Each line holds what is yet to be applied to one line of memory, which happens when another
-//! needs its place, and before the entry point returns.
+//! It is direct-mapped. Each line holds what is yet to be applied to one line of memory, which happens when the thread
+//! leaves the launch. An update whose place is taken goes to memory at once: in a table that large, evicting lines would
+//! cost far more than it saves.
 
 use oarlock_ir::{Binary, Cast, Compare, Control, Elem, LoopOp, Type, Value};
 
@@ -33,19 +34,8 @@ impl CombiningCache {
         cache
     }
 
-    pub fn update(&self, em: &mut Emitter, pointer: Value, term: Value) {
-        let has_locks = em.has_locks();
-        em.branch(has_locks, |em, has_locks| {
-            if has_locks {
-                self.combine(em, pointer, term)
-            } else {
-                em.update_atomically(self.op, pointer, term)
-            }
-            vec![]
-        });
-    }
-
-    fn combine(&self, em: &mut Emitter, pointer: Value, term: Value) {
+    /// `later` gives the pointer of an update that is soon to come.
+    pub fn update(&self, em: &mut Emitter, pointer: Value, term: Value, later: impl Fn(&mut Emitter) -> Value) {
         // The tag keeps the lowest bits, so that elements which are not aligned get a line that is skewed as they are.
         let within_line = i64::from(LINE_BYTES - self.elem.bytes());
         let address = em.b.cast(Cast::Bitcast, pointer, Elem::I64);
@@ -57,70 +47,76 @@ impl CombiningCache {
         let hits = em.b.compare(Compare::Eq, old, tag);
         let misses = em.b.not(hits);
         let misses = em.rarely(misses);
-        em.when(misses, |em| {
-            // It will be needed when this line is applied.
-            em.b.effect(LoopOp::Prefetch { level: 2, write: true }, &[pointer]);
-            self.vacate(em, line, old);
-            em.b.store(tag_cell, tag);
-        });
-        let offset = em.b.binary_int(Binary::And, address, i64::from(self.lines * LINE_BYTES - self.elem.bytes()));
-        let cell = entry(em, self.pending, offset, 1);
-        let so_far = em.b.load(cell, self.elem);
-        let combined = em.b.binary(self.op, so_far, term);
-        em.b.store(cell, combined);
-    }
-
-    /// Applies every line, and leaves the cache empty.
-    pub fn drain(&self, em: &mut Emitter) {
-        let (count_cell, zero) = (em.address(self.count), em.count(0));
-        let bounds = [zero, em.b.load(count_cell, Elem::I64), em.count(1)];
-        em.repeat(bounds, &[], |em, index, _| {
-            let line = entry(em, self.used, index, 8);
-            let line = em.b.load(line, Elem::I64);
-            let tag_cell = entry(em, self.tags, line, 8);
-            let tag = em.b.load(tag_cell, Elem::I64);
-            self.apply(em, line, tag);
-            em.b.store(tag_cell, zero);
-            vec![]
-        });
-        em.b.store(count_cell, zero);
-    }
-
-    fn neutral_line(&self, em: &mut Emitter) -> Value {
-        let neutral = Neutral::of(self.op).expect("only operations with a neutral value are combined");
-        neutral.value(&mut em.b, Type::vector(self.elem, LINE_BYTES / self.elem.bytes()))
-    }
-
-    /// Makes a line neutral, whatever its `tag`.
-    fn vacate(&self, em: &mut Emitter, line: Value, tag: Value) {
-        let is_unused = em.b.compare_int(Compare::Eq, tag, 0);
-        em.branch(is_unused, |em, is_unused| {
-            if is_unused {
-                let count_cell = em.address(self.count);
-                let count = em.b.load(count_cell, Elem::I64);
-                let (place, next) = (entry(em, self.used, count, 8), em.b.binary_int(Binary::Add, count, 1));
-                em.b.store(place, line);
-                em.b.store(count_cell, next);
+        let is_cached = em.branch(misses, |em, misses| {
+            if !misses {
+                return vec![em.b.int(Elem::I1, 1)];
+            }
+            let is_free = em.b.compare_int(Compare::Eq, old, 0);
+            em.when(is_free, |em| {
+                self.take(em, line);
+                em.b.store(tag_cell, tag);
+            });
+            vec![is_free]
+        })[0];
+        em.branch(is_cached, |em, is_cached| {
+            if is_cached {
+                let offset =
+                    em.b.binary_int(Binary::And, address, i64::from(self.lines * LINE_BYTES - self.elem.bytes()));
+                let cell = entry(em, self.pending, offset, 1);
+                let so_far = em.b.load(cell, self.elem);
+                let combined = em.b.binary(self.op, so_far, term);
+                em.b.store(cell, combined);
             } else {
-                self.apply(em, line, tag);
+                // That one is likely to miss too, and nothing starts while a locked instruction waits for its line.
+                let later = later(em);
+                em.b.effect(LoopOp::Prefetch { level: 1, write: true }, &[later]);
+                em.update_atomically(self.op, pointer, term);
             }
             vec![]
         });
-        let (pending, neutral) = (entry(em, self.pending, line, LINE_BYTES), self.neutral_line(em));
+    }
+
+    /// Applies every line.
+    pub fn drain(&self, em: &mut Emitter) {
+        let count_cell = em.address(self.count);
+        let bounds = [em.count(0), em.b.load(count_cell, Elem::I64), em.count(1)];
+        em.repeat(bounds, &[], |em, index, _| {
+            let line = entry(em, self.used, index, 8);
+            let line = em.b.load(line, Elem::I64);
+            self.apply(em, line);
+            vec![]
+        });
+    }
+
+    fn neutral(&self, em: &mut Emitter, lanes: u32) -> Value {
+        let neutral = Neutral::of(self.op).expect("only operations with a neutral value are combined");
+        neutral.value(&mut em.b, Type::vector(self.elem, lanes))
+    }
+
+    /// Notes that a line is in use, and makes it neutral.
+    fn take(&self, em: &mut Emitter, line: Value) {
+        let count_cell = em.address(self.count);
+        let count = em.b.load(count_cell, Elem::I64);
+        let (place, next) = (entry(em, self.used, count, 8), em.b.binary_int(Binary::Add, count, 1));
+        em.b.store(place, line);
+        em.b.store(count_cell, next);
+        let (pending, neutral) =
+            (entry(em, self.pending, line, LINE_BYTES), self.neutral(em, LINE_BYTES / self.elem.bytes()));
         em.b.store(pending, neutral);
     }
 
     /// Elements that are still neutral may belong to someone else, and are not touched.
-    fn apply(&self, em: &mut Emitter, line: Value, tag: Value) {
-        let (pending, neutral) = (entry(em, self.pending, line, LINE_BYTES), self.neutral_line(em));
-        let terms = em.b.load(pending, em.b.ty(neutral));
-        let [bits, neutral_bits] = [terms, neutral].map(|value| em.b.cast(Cast::Bitcast, value, self.elem.as_int()));
-        let is_neutral = em.b.compare(Compare::Eq, bits, neutral_bits);
-        let (mask, pointer) = (em.b.not(is_neutral), em.b.cast(Cast::Bitcast, tag, Elem::Ptr));
-        em.locked(tag, |em| {
-            let old = em.b.op(LoopOp::MaskedLoad, &[pointer, mask, neutral], em.b.ty(terms));
-            let new = em.b.binary(self.op, old, terms);
-            em.b.effect(LoopOp::MaskedStore, &[pointer, new, mask]);
+    fn apply(&self, em: &mut Emitter, line: Value) {
+        let (pending, tag_cell) = (entry(em, self.pending, line, LINE_BYTES), entry(em, self.tags, line, 8));
+        let (memory, offsets) = (em.b.load(tag_cell, Elem::Ptr), em.up_to(LINE_BYTES, self.elem.bytes()));
+        em.repeat(offsets, &[], |em, offset, _| {
+            let [cell, pointer] = [pending, memory].map(|first| em.b.add_ptr(first, offset, 1));
+            let (term, neutral) = (em.b.load(cell, self.elem), self.neutral(em, 1));
+            let [bits, neutral] = [term, neutral].map(|value| em.b.cast(Cast::Bitcast, value, self.elem.as_int()));
+            let is_neutral = em.b.compare(Compare::Eq, bits, neutral);
+            let counts = em.b.not(is_neutral);
+            em.when(counts, |em| em.update_atomically(self.op, pointer, term));
+            vec![]
         });
     }
 }

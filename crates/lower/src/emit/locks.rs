@@ -15,7 +15,7 @@ impl Emitter {
         self.b.not(has_none)
     }
 
-    /// What a launch without them does for each element.
+    /// By the hardware's atomics.
     pub fn update_atomically(&mut self, op: Binary, pointer: Value, term: Value) {
         self.b.op(LoopOp::Atomic(Atomic::Update(op), Ordering::AcquireRelease), &[pointer, term], self.b.ty(term));
     }

@@ -46,7 +46,7 @@ pub struct Emitter {
     pub launch_states: Vec<(Buffer, u32)>,
     /// …and at each call of the entry point.
     pub call_states: Vec<(Buffer, u32)>,
-    /// To be drained before the entry point returns.
+    /// To be drained when a thread leaves the launch.
     pub combining_caches: Vec<CombiningCache>,
     pub takes_locks: bool,
     pub sites: Vec<Site>,

@@ -10,7 +10,7 @@ use super::Emitter;
 use crate::bits::{self, BitMap, Bits};
 use crate::cost::SHORTEST_PARTITION;
 use crate::expr::{Expr, Node};
-use crate::schedule::{Axes, Nest};
+use crate::schedule::{Axes, FixedPeriod, Nest};
 use crate::target::FastPath;
 
 /// A position, as an `I64` for each of some sets of bits. Other bits are 0.
@@ -76,6 +76,7 @@ pub enum Form {
     Varying,
 }
 
+#[derive(Clone)]
 pub struct Partition<'a> {
     pub axes: &'a Axes,
     /// Where the partition begins.
@@ -171,6 +172,18 @@ impl<'a> Partition<'a> {
         Partition { point, last, forms, unwrapped, ..*self }
     }
 
+    /// For the rest of a whole period, from `offset` to `length`: finds its first partition from those alone, so that
+    /// nothing depends on which period it is.
+    pub fn fix(&mut self, em: &mut Emitter, period: &FixedPeriod, [offset, length]: [Value; 2]) {
+        let left = em.b.binary(Binary::Sub, length, offset);
+        self.last = em.b.binary_int(Binary::Sub, left, 1);
+        if let Some(Form::Affine(remainder)) = period.remainder.and_then(|remainder| self.forms.get_mut(&remainder)) {
+            remainder.start = em.b.resize(Cast::ZExt, offset, em.b.ty(remainder.start).elem);
+            period.parts.iter().for_each(|part| _ = self.forms.remove(part));
+            self.analyse(em, period.parts.iter().copied());
+        }
+    }
+
     /// Whether this is the partition that a row normally takes, and not the last resort.
     pub fn is_usual(&self) -> bool {
         self.splits.is_some()
@@ -204,6 +217,11 @@ impl<'a> Partition<'a> {
 
     pub fn uniform(&self, expr: Expr) -> Option<Value> {
         if let Form::Uniform(value) = self.known(expr) { Some(*value) } else { None }
+    }
+
+    /// The same for an expression that may not have been analysed.
+    pub fn known_uniform(&self, expr: Expr) -> Option<Value> {
+        self.forms.contains_key(&expr).then(|| self.uniform(expr))?
     }
 
     fn form(&mut self, em: &mut Emitter, expr: Expr) -> Form {

@@ -4,6 +4,7 @@
 //! loop nest needs it. Equal expressions are one [`Expr`].
 
 mod combiner;
+mod disjoint;
 mod simplify;
 mod stride;
 

@@ -6,7 +6,9 @@
 mod access;
 mod bands;
 mod body;
+mod borders;
 mod locking;
+mod periods;
 mod prefetch;
 mod reduce;
 mod row;
@@ -42,12 +44,15 @@ pub fn emit(em: &mut Emitter, mut nest: Nest) -> Vec<Value> {
     }
     if axes.row & nest.reduced == 0 && axes.row != 0 {
         reduce::clear_results(em, &mut nest);
-        reduce::accumulate_in_memory(&mut em.exprs, &mut nest);
+        let jammed = nest.rows_to_jam(&em.target, &em.exprs, &axes);
+        reduce::accumulate_in_memory(&mut em.exprs, &mut nest, jammed);
+        axes.outer.iter_mut().for_each(|set| *set &= !jammed);
     }
     let of_tiles = em.prefetch_plan.of_tiles(&em.target, &em.exprs, &nest, &axes);
     let of_rows = em.prefetch_plan.of_rows(&em.target, &em.exprs, &nest, &axes);
     let schedule = RowSchedule::choose(&em.target, &em.exprs, &nest, &axes, &of_tiles);
     describe(em, &nest, &axes, &schedule, of_tiles.iter().chain(&of_rows));
+    borders::tabulate(em, &mut nest, &schedule.tabulated);
     em.work += u64::from(bits::size(nest.domain) / axes.lanes) * u64::from(schedule.cost.div_ceil(2)) + 4;
 
     let accumulators = Accumulators::new(em, &nest, &axes);
@@ -102,8 +107,9 @@ fn describe<'a>(
     let mut fetched: Vec<String> = prefetches.map(|prefetch| format!(", fetches {}", prefetch.ahead)).collect();
     fetched.sort();
     fetched.dedup();
+    let jammed = if nest.is_jammed { ", rows jammed" } else { "" };
     if nest.domain != 0 {
-        em.decided(nest.loc, format!("{}: {axes}, {schedule}{}", tasks.join(" and "), fetched.concat()));
+        em.decided(nest.loc, format!("{}: {axes}, {schedule}{jammed}{}", tasks.join(" and "), fetched.concat()));
     }
 }
 

@@ -22,9 +22,10 @@ pub struct Prefetch {
 pub fn distances(em: &mut Emitter, planned: &[PlannedPrefetch], point: &Point) -> Vec<Prefetch> {
     let prefetch = |&PlannedPrefetch { access, ahead, level, write }| {
         let distance = match ahead {
-            Ahead::NextRow(rows) => {
+            Ahead::Down(rows, lead) => {
                 let positions = [0, 1].map(|at| em.count(at));
-                between(em, access, point, rows, positions)
+                let step = between(em, access, point, rows, positions);
+                em.b.binary_int(Binary::Mul, step, lead.into())
             }
             Ahead::Rows(rows, lead) => {
                 let at = point.get(rows).expect("the loop over rows is open");

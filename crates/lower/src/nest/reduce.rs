@@ -5,6 +5,7 @@
 
 use oarlock_ir::{Binary, Cast, Compare, Control, Elem, LoopOp, Type, Value};
 
+use crate::bits::{self, BitMap, Bits};
 use crate::emit::{Emitter, Point};
 use crate::expr::{Combiner, Expr, Exprs, Neutral, Node};
 use crate::schedule::{Axes, Nest, Reduction, Store, Writeback};
@@ -204,16 +205,23 @@ fn extreme(em: &mut Emitter, op: Binary, values: &[Value]) -> Value {
 }
 
 /// Turns reductions across rows into updates of their results. One that replaces them sees position 0 first.
-pub fn accumulate_in_memory(exprs: &mut Exprs, nest: &mut Nest) {
+/// Each update takes all the `jammed` rows, in order.
+pub fn accumulate_in_memory(exprs: &mut Exprs, nest: &mut Nest, jammed: Bits) {
+    let others = BitMap::moving([(!jammed, !jammed)]);
     for Reduction { inputs, combiner, to, writeback } in std::mem::take(&mut nest.reductions) {
         let held: Vec<_> = to.iter().map(|&access| exprs.read(access)).collect();
         let position = exprs.position(nest.reduced);
         let is_first = if writeback == Writeback::Replace { exprs.is_zero(position) } else { exprs.truth(false) };
-        for ((access, input), combined) in to.into_iter().zip(&inputs).zip(combiner.on_exprs(exprs, &held, &inputs)) {
+        let combined = bits::positions(jammed).fold(held, |held, row| {
+            let inputs = Vec::from_iter(inputs.iter().map(|&input| exprs.reindex(input, &others, row)));
+            combiner.on_exprs(exprs, &held, &inputs)
+        });
+        for ((access, input), combined) in to.into_iter().zip(&inputs).zip(combined) {
             let value = exprs.select(is_first, *input, combined);
             nest.stores.push(Store::new(exprs, access, value));
         }
     }
+    (nest.domain, nest.is_jammed) = (nest.domain & !jammed, jammed != 0);
 }
 
 /// Stores the neutral values that reductions across rows start from, which spares every row a select.

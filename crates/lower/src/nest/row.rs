@@ -19,10 +19,10 @@ use crate::target::FastPath;
 
 #[derive(Clone)]
 pub struct Row<'a> {
-    body: Body<'a>,
+    pub(super) body: Body<'a>,
     accesses: Vec<Access>,
     /// Whether the stores bypass the caches, if they can.
-    streams: Option<Value>,
+    pub(super) streams: Option<Value>,
     hoisted: Vec<(Expr, Vec<Value>)>,
 }
 
@@ -123,24 +123,28 @@ impl<'a> Row<'a> {
 
     fn in_partitions(&self, em: &mut Emitter, point: &Point, sums: &[Value]) -> Vec<Value> {
         let (Body { axes, schedule, .. }, end) = (self.body, em.count(bits::size(self.body.axes.row)));
-        in_pieces(em, end, sums, |em, start, sums| {
+        let zero = em.count(0);
+        in_pieces(em, [zero, end], sums, |em, start, sums| {
             let mut period = Partition::new(em, axes, point.with(axes.row, start), Some(&schedule.splits));
             if schedule.per_period.is_empty() {
                 return self.partition(em, period, sums);
             }
             period.analyse(em, schedule.per_period.iter().copied());
-            let length = period.length(em);
-            let sums = in_pieces(em, length, sums, |em, offset, sums| {
-                let rest = period.rest(em, offset);
-                self.partition(em, rest, sums)
+            let state = self.whole_period_or(em, &period, sums, &mut |em, done, sums| {
+                let length = period.length(em);
+                let sums = in_pieces(em, [done, length], sums, |em, offset, sums| {
+                    let rest = period.rest(em, offset);
+                    self.partition(em, rest, sums)
+                });
+                [vec![length], sums].concat()
             });
-            (length, sums)
+            (state[0], state[1..].to_vec())
         })
     }
 
     /// Emits the first partition of `partition`, and returns its length and the new sums.
     fn partition(&self, em: &mut Emitter, mut partition: Partition, sums: &[Value]) -> (Value, Vec<Value>) {
-        let (point, unroll) = (partition.point.clone(), self.body.schedule.partition_unroll);
+        let unroll = self.body.schedule.partition_unroll;
         self.accesses.iter().for_each(|access| partition.analyse_mask(em, access.mask));
         let padding = self.padding(em, &mut partition);
         let padded = match &padding {
@@ -157,23 +161,37 @@ impl<'a> Row<'a> {
             if self.body.nest.is_locked() {
                 return vec![self.update(em, &mut partition, unroll)];
             }
-            let streams =
-                self.streams.and_then(|streams| streaming::align(em, &mut partition, self.body.nest, streams));
-            let length = partition.length(em);
-            let sums = em.branch(partition.exact, |em, exact| {
-                if exact {
-                    let at_once = self.at_once(em, &partition, self.body.nest, length, sums);
-                    return at_once
-                        .unwrap_or_else(|| self.scalar_or_active(em, &partition, length, unroll, streams, sums));
-                }
-                let mut plain = Partition::new(em, self.body.axes, point.clone(), None);
-                self.body.analyse(em, &mut plain);
-                let bounds = [em.count(0), length, em.count(self.body.axes.positions())];
-                self.body.masked_loop(em, &plain, bounds, sums)
-            });
-            [vec![length], sums].concat()
+            if !self.body.schedule.per_period.is_empty() {
+                return self.unpadded(em, partition.clone(), sums);
+            }
+            // With no bounds inside it, a period is one partition.
+            self.whole_period_or(em, &partition, sums, &mut |em, done, sums| {
+                let is_untouched = em.b.compare_int(Compare::Eq, done, 0);
+                em.branch(is_untouched, |em, is_untouched| match is_untouched {
+                    true => self.unpadded(em, partition.clone(), sums),
+                    false => [&[done], sums].concat(),
+                })
+            })
         });
         (results[0], results[1..].to_vec())
+    }
+
+    /// Emits a partition that has been analysed, and returns its length and the new sums, in one list.
+    fn unpadded(&self, em: &mut Emitter, mut partition: Partition, sums: &[Value]) -> Vec<Value> {
+        let (point, unroll) = (partition.point.clone(), self.body.schedule.partition_unroll);
+        let streams = self.streams.and_then(|streams| streaming::align(em, &mut partition, self.body.nest, streams));
+        let length = partition.length(em);
+        let sums = em.branch(partition.exact, |em, exact| {
+            if exact {
+                let at_once = self.at_once(em, &partition, self.body.nest, length, sums);
+                return at_once.unwrap_or_else(|| self.scalar_or_active(em, &partition, length, unroll, streams, sums));
+            }
+            let mut plain = Partition::new(em, self.body.axes, point.clone(), None);
+            self.body.analyse(em, &mut plain);
+            let bounds = [em.count(0), length, em.count(self.body.axes.positions())];
+            self.body.masked_loop(em, &plain, bounds, sums)
+        });
+        [vec![length], sums].concat()
     }
 
     /// Emits a partition of an atomic update, and returns its length. With no minor axes, it is exact.
@@ -192,7 +210,7 @@ impl<'a> Row<'a> {
         length
     }
 
-    fn scalar_or_active(
+    pub(super) fn scalar_or_active(
         &self,
         em: &mut Emitter,
         partition: &Partition,
@@ -339,14 +357,14 @@ impl<'a> Row<'a> {
     }
 }
 
-/// Covers `0..end`, which is not empty. `piece` gets its start and the sums, and returns its length and the new sums.
+/// Covers `start..end`, which is not empty. `piece` gets its start and the sums, and returns its length and the new sums.
 fn in_pieces(
     em: &mut Emitter,
-    end: Value,
+    [start, end]: [Value; 2],
     sums: &[Value],
     piece: impl FnOnce(&mut Emitter, Value, &[Value]) -> (Value, Vec<Value>),
 ) -> Vec<Value> {
-    let initial = [&[em.count(0)], sums].concat();
+    let initial = [&[start], sums].concat();
     let state = em.do_while(&initial, |em, state| {
         let (length, sums) = piece(em, state[0], &state[1..]);
         let next = em.b.binary(Binary::Add, state[0], length);

@@ -139,7 +139,8 @@ fn is_separable(exprs: &Exprs, mask: Expr, row: Bits) -> bool {
 
 /// Cuts the domain into sets, lowest first, that no index or reduction of the nest takes apart.
 pub fn affine_sets(target: &Target, exprs: &Exprs, nest: &Nest) -> Vec<Bits> {
-    let roots = nest.roots().into_iter().chain(nest.writes().into_iter().map(|access| access.pointer));
+    let roots =
+        nest.roots().into_iter().chain(nest.writes().into_iter().flat_map(|access| [access.pointer, access.mask]));
     let as_index = |part| if let Node::Index(map) = exprs[part].node { Some(map) } else { None };
     let maps: Vec<BitMap> = exprs.parts(roots).into_iter().filter_map(as_index).collect();
     // An axis that may end early gets a loop of its own, unless the rest would not fill a row.

@@ -44,8 +44,11 @@ pub fn can_fuse(target: &Target, exprs: &Exprs, earlier: &Nest, later: &Nest) ->
     let reduce_alike = earlier.reductions.is_empty() || later.reductions.is_empty() || earlier.reduced == later.reduced;
     let (earlier_reads, later_reads) = (exprs.loads(earlier.roots()), exprs.loads(later.roots()));
     let later_writes = later.writes();
-    let is_untouched =
-        |write: &Access| !later_reads.iter().chain(&later_writes).any(|other| other.place.may_overlap(write.place));
+    let is_untouched = |write: &Access| {
+        let meets = |other: &&Access| other.place.may_overlap(write.place);
+        let is_apart = |other: &Access| target.allows(FastPath::DisjointStores) && exprs.are_disjoint(*write, *other);
+        !later_reads.iter().any(|read| meets(&read)) && later_writes.iter().filter(meets).all(is_apart)
+    };
     let is_done_with = |write: &Access| earlier_reads.iter().all(|read| !is_disturbed(*read, *write));
     target.allows(FastPath::Fusion)
         && earlier.domain == later.domain

@@ -2,8 +2,9 @@
 
 use oarlock_ir::{Binary, Cast, Elem, Loc, Value};
 
+use super::Axes;
 use crate::bits::{self, BitMap, Bits};
-use crate::expr::{Access, Combiner, Expr, Exprs};
+use crate::expr::{Access, Combiner, Expr, Exprs, Place};
 use crate::target::{FastPath, Target};
 
 #[derive(Clone, Debug)]
@@ -29,7 +30,7 @@ impl Store {
 pub struct Reduction {
     pub inputs: Vec<Expr>,
     pub combiner: Combiner,
-    /// A scratch array for each result; none if the results are scalars.
+    /// A scratch array for each result, of which no more than its mask is needed; none if the results are scalars.
     pub to: Vec<Access>,
     pub writeback: Writeback,
 }
@@ -59,6 +60,8 @@ pub struct Nest {
     pub batch: Option<(Bits, Value)>,
     /// Whether other code fetches the next tile already, as the microkernel does for the nests that pack.
     pub is_prefetched: bool,
+    /// Whether each position stands for several rows of a reduction across them.
+    pub is_jammed: bool,
     pub stores: Vec<Store>,
     pub reductions: Vec<Reduction>,
 }
@@ -122,13 +125,31 @@ impl Nest {
         self.stores.iter().map(|store| store.to).chain(exprs.loads(self.roots())).collect()
     }
 
+    /// For a reduction across rows, the bits of those that one pass takes together. Memory delivers several streams
+    /// faster than one, and the results are read and written less often.
+    pub fn rows_to_jam(&self, target: &Target, exprs: &Exprs, axes: &Axes) -> Bits {
+        let (costs, rows) = (&target.costs, axes.outer.last().map_or(0, |rows| rows & self.reduced));
+        let is_streamed =
+            |load: &Access| matches!(load.place, Place::Global(_)) && exprs[load.pointer].bits & rows != 0;
+        let suits = target.allows(FastPath::JammedRows)
+            && bits::size(rows) >= costs.fewest_jammed_rows
+            && bits::size(axes.row) >= costs.shortest_jammed_row
+            && self.stores.is_empty()
+            && self.batch.is_none()
+            && axes.minor.is_empty()
+            && self.reductions.iter().all(|reduction| reduction.writeback == Writeback::Combine)
+            && self.cost(exprs, axes.row) <= costs.memory_bound
+            && exprs.loads(self.roots()).iter().any(is_streamed);
+        if suits { bits::lowest(rows, costs.interleaved_rows.ilog2()) } else { 0 }
+    }
+
     /// Gives each of a few neighbours along `rows` reductions of its own, so that they are read together and share what
     /// they all read. The nest has no stores and no extent.
     pub fn interleave(&mut self, target: &Target, exprs: &mut Exprs, rows: Bits) {
         let count = if target.allows(FastPath::InterleavedRows) { target.costs.interleaved_rows } else { 1 };
-        let together: Bits = bits::each(rows).take(count.ilog2() as usize).map(|bit| 1 << bit).sum();
+        let together = bits::lowest(rows, count.ilog2());
         let (others, reductions) = (BitMap::moving([(!together, !together)]), std::mem::take(&mut self.reductions));
-        for row in (0..bits::size(together)).map(|row| BitMap::moving([(!0, together)]).apply(row)) {
+        for row in bits::positions(together) {
             for reduction in &reductions {
                 let mut in_row = |expr| exprs.reindex(expr, &others, row);
                 self.reductions.push(Reduction {

@@ -11,8 +11,8 @@ use crate::target::{FastPath, Target};
 /// Where the fetched address lies, from the one in use.
 #[derive(Clone, Copy)]
 pub enum Ahead {
-    /// In the next of these rows. A batch makes one long row, so that is far enough.
-    NextRow(Bits),
+    /// This many of these rows on, which lie evenly apart. A batch makes long rows, and a jammed nest takes several.
+    Down(Bits, u32),
     /// Nowhere: the access is that of a later tile already.
     Indirect,
     /// This many tiles on, by the step that the tile is seen to take at run time.
@@ -36,11 +36,11 @@ pub struct PlannedPrefetch {
 impl fmt::Display for Ahead {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Ahead::NextRow(_) | Ahead::Rows(_, 1) => write!(f, "the next row"),
+            Ahead::Down(_, 1) | Ahead::Rows(_, 1) => write!(f, "the next row"),
             Ahead::Indirect => write!(f, "a looked-up tile"),
             Ahead::Tiles(1, _) => write!(f, "the next tile"),
             Ahead::Tiles(tiles, _) => write!(f, "{tiles} tiles ahead"),
-            Ahead::Rows(_, rows) => write!(f, "{rows} rows ahead"),
+            Ahead::Down(_, rows) | Ahead::Rows(_, rows) => write!(f, "{rows} rows ahead"),
         }
     }
 }
@@ -98,8 +98,10 @@ impl PrefetchPlan {
             if !is_dense || !matches!(access.place, Place::Global(_)) {
                 return None;
             }
-            if let (Some(&rows), true) = (axes.outer.last(), exprs[access.pointer].bits & batch != 0) {
-                return Some(PlannedPrefetch { access, ahead: Ahead::NextRow(rows), level: 2, write: false });
+            if let Some(&rows) = axes.outer.last().filter(|_| nest.is_jammed || exprs[access.pointer].bits & batch != 0)
+            {
+                let ahead = Ahead::Down(rows, if nest.is_jammed { target.costs.jammed_lead } else { 1 });
+                return Some(PlannedPrefetch { access, ahead, level: 2, write: false });
             }
             let lead = tiles_ahead(target, exprs, access).filter(|_| self.offer(access.pointer, cost))?;
             let level = if tile_bytes(exprs, access) <= target.costs.first_level_tile_bytes { 1 } else { 2 };
@@ -142,10 +144,20 @@ pub fn tiles_ahead(target: &Target, exprs: &Exprs, access: Access) -> Option<u32
     suits.then(|| (costs.tile_lead_bytes / bytes).clamp(1, costs.most_tiles_ahead))
 }
 
-/// The same for a looked-up tile in a loop, if that lead is too long for the loop of one program to give.
-pub fn iterations_ahead(target: &Target, exprs: &Exprs, access: Access) -> Option<u32> {
-    let lead = (target.costs.indirect_lead_bytes / tile_bytes(exprs, access)).min(target.costs.most_iterations_ahead);
-    (lead > 1 && target.allows(FastPath::PrefetchAcrossPrograms)).then_some(lead)
+/// For a small tile that one look-up places: how many tiles a cursor keeps ahead, and how many more it takes at once.
+#[derive(Clone, Copy)]
+pub struct CursorPlan {
+    pub lead: u32,
+    pub burst: u32,
+}
+
+impl CursorPlan {
+    pub fn choose(target: &Target, exprs: &Exprs, access: Access) -> Option<CursorPlan> {
+        let costs = &target.costs;
+        let lead = (costs.indirect_lead_bytes / tile_bytes(exprs, access)).min(costs.most_iterations_ahead);
+        let suits = lead > 0 && exprs.moves_whole(access) && target.allows(FastPath::PrefetchAcrossPrograms);
+        suits.then_some(CursorPlan { lead, burst: costs.page_walks })
+    }
 }
 
 /// See [`Ahead::Tiles`].

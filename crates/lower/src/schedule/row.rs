@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use oarlock_ir::{Binary, Elem, Pointwise, Unary};
+use oarlock_ir::{Binary, Elem, Pointwise};
 use rustc_hash::FxHashSet;
 
-use super::{Axes, Nest, PlannedPrefetch, Store, list};
+use super::periods::{FixedPeriod, folds, per_period};
+use super::{Ahead, Axes, Nest, PlannedPrefetch, Store, list};
 use crate::bits;
 use crate::expr::{Access, Data, Expr, Exprs, Node, Stride};
 use crate::target::{FastPath, Target};
@@ -42,10 +43,13 @@ pub struct RowSchedule {
     /// Where a remainder is split further, the parts of the addresses that hold for its whole period. They are analysed
     /// once for each, in a loop around that of the partitions.
     pub per_period: Vec<Expr>,
+    pub fixed_period: Option<FixedPeriod>,
     /// Partitions of up to this many elements take a scalar loop.
     pub scalar_partition: Option<i64>,
     /// Whether the loads keep their masks along the row, since their bounds would split it into slivers.
     is_stencil: bool,
+    /// Those of the bounds that are the same for every row, and are computed beforehand.
+    pub tabulated: Vec<Expr>,
     is_locked: bool,
 }
 
@@ -89,7 +93,12 @@ impl RowSchedule {
             && axes.minor.is_empty()
             && vectors <= costs.masked_row
             && splits.iter().filter(|part| is_border(part)).count() >= costs.stencil_bounds;
-        splits.retain(|part| !(is_stencil && is_border(part)));
+        let mut tabulated = Vec::from_iter(splits.iter().copied().filter(|part| is_stencil && is_border(part)));
+        splits.retain(|part| !tabulated.contains(part));
+        tabulated.retain(|&border| {
+            let is_alike = exprs[border].bits == axes.row && !exprs[border].has_load && !axes.outer.is_empty();
+            is_alike && !free_masks && target.allows(FastPath::TabulatedBorders)
+        });
         let may_mask = target.allows(FastPath::MaskedRow)
             && !nest.is_locked()
             && (free_masks || (masks_well && vectors <= costs.tiny_tile && cost <= costs.heavy_body))
@@ -98,28 +107,37 @@ impl RowSchedule {
             && vectors * cost <= costs.masked_row_cost
             && splits.difference(&address_splits).any(|&part| is_stencil || bounds_the_index(exprs, part, axes));
         let is_short = vectors <= if axes.outer.is_empty() { costs.tiny_tile } else { costs.short_row };
+        // The fewer instructions lie between looked-up rows, the more of their misses overlap.
+        let is_looked_up = vectors <= costs.short_row
+            && cost <= costs.heavy_body
+            && prefetches.iter().any(|prefetch| matches!(prefetch.ahead, Ahead::Indirect));
 
         // With narrow axes each copy would have an address for each piece, and they would not fit the registers.
         let may_unroll = target.allows(FastPath::Unrolling) && axes.minor.is_empty();
         let unroll = if may_unroll && cost <= costs.copied_body { costs.unroll.min(vectors) } else { 1 };
-        let is_unrolled_whole = may_unroll && vectors * cost <= costs.unrolled_row;
+        let is_unrolled_whole = may_unroll && (is_looked_up || vectors * cost <= costs.unrolled_row);
         let hoists = is_unrolled_whole && target.allows(FastPath::HoistedReads);
+        let per_period = per_period(target, exprs, nest, axes, &splits);
+        let has_folds = address_splits.iter().any(|&part| folds(exprs, part, axes));
         let has_scalar_borders = target.allows(FastPath::ScalarBorders)
             && nest.reductions.is_empty()
             && axes.minor.is_empty()
             && cost <= costs.copied_body
-            && address_splits.iter().any(|&part| folds(exprs, part, axes));
-        let per_period = per_period(target, exprs, nest, axes, &splits);
+            && (has_folds || (!free_masks && !per_period.is_empty()));
         RowSchedule {
-            may_stream: (per_period.is_empty() || !has_scalar_borders) && may_stream(target, exprs, nest, axes),
+            may_stream: (per_period.is_empty() || !has_folds) && may_stream(target, exprs, nest, axes),
+            fixed_period: FixedPeriod::choose(target, exprs, nest, axes, &splits),
             per_period,
             scalar_partition: has_scalar_borders.then_some(costs.scalar_partition),
             is_stencil,
+            tabulated,
             is_locked: nest.is_locked(),
             cost,
             splits,
             address_splits: may_mask.then_some(address_splits),
-            tries_whole: target.allows(FastPath::WholeRow) && !nest.is_locked() && (is_short || may_mask),
+            tries_whole: target.allows(FastPath::WholeRow)
+                && !nest.is_locked()
+                && (is_short || is_looked_up || may_mask),
             is_unrolled_whole,
             unroll,
             partition_unroll: if is_short { 1 } else { unroll },
@@ -143,6 +161,7 @@ impl fmt::Display for RowSchedule {
                 (self.tries_whole && self.address_splits.is_none(), "whole rows first"),
                 (self.address_splits.is_some(), "whole rows under masks"),
                 (!self.per_period.is_empty(), "period by period"),
+                (self.fixed_period.is_some(), "fixed periods"),
                 (self.is_stencil, "masked borders"),
                 (self.scalar_partition.is_some(), "scalar borders"),
                 (self.unroll > 1, &format!("unrolled by {}", self.unroll)),
@@ -218,45 +237,4 @@ fn bounds_a_remainder(exprs: &Exprs, expr: Expr, axes: &Axes) -> bool {
             && exprs[part].bits & axes.row != 0
     };
     exprs[expr].elem == Elem::I1 && exprs.parts([expr]).into_iter().any(is_remainder)
-}
-
-/// Whether `expr` changes its step somewhere along the row, as the index of reflected or replicated padding does.
-fn folds(exprs: &Exprs, expr: Expr, axes: &Axes) -> bool {
-    use Binary::{SMax, SMin, UMax, UMin};
-    let Data { node, bits, has_load, .. } = exprs[expr];
-    let may_fold =
-        matches!(node, Node::Map(Pointwise::Unary(Unary::Abs) | Pointwise::Binary(SMin | SMax | UMin | UMax)));
-    may_fold && bits & axes.row != 0 && !has_load
-}
-
-/// See [`RowSchedule::per_period`].
-fn per_period(target: &Target, exprs: &Exprs, nest: &Nest, axes: &Axes, splits: &FxHashSet<Expr>) -> Vec<Expr> {
-    use Binary::{SDiv, SRem, UDiv, URem};
-    let access = nest.accesses(exprs).into_iter().flat_map(|access| [access.pointer, access.mask]);
-    let (mut periodic, mut within, mut whole) = (FxHashSet::default(), FxHashSet::default(), vec![]);
-    for part in exprs.parts(access) {
-        let Data { node, bits, has_load, ref args, .. } = exprs[part];
-        let is_periodic = args.iter().any(|arg| periodic.contains(arg));
-        let is_bound = matches!(node, Node::Map(Pointwise::Compare(_))) || folds(exprs, part, axes);
-        if args.iter().any(|arg| within.contains(arg)) || (is_periodic && is_bound && splits.contains(&part)) {
-            within.insert(part);
-        } else if !has_load {
-            whole.push(part);
-        }
-        // A quotient stands still for a period, and so does all that is made of it alone.
-        match node {
-            Node::Map(Pointwise::Binary(SDiv | UDiv)) => {}
-            Node::Map(Pointwise::Binary(SRem | URem)) if bits & axes.row != 0 && steps(exprs, args[0], axes) => {
-                _ = periodic.insert(part)
-            }
-            _ if is_periodic => _ = periodic.insert(part),
-            _ => {}
-        }
-    }
-    let suits = target.allows(FastPath::Periods) && axes.minor.is_empty() && !within.is_empty();
-    if suits { whole } else { vec![] }
-}
-
-fn steps(exprs: &Exprs, expr: Expr, axes: &Axes) -> bool {
-    matches!(exprs.step(expr, axes.row), Stride::Known(1..))
 }

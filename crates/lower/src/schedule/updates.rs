@@ -5,17 +5,17 @@ use crate::bits::{self, Bits};
 use crate::expr::{Access, Exprs, Stride, may_reorder};
 use crate::target::{FastPath, Target};
 
-/// Both ways write memory only under the runtime's locks, so they may be mixed.
+/// The hardware's atomics ignore the locks, so all updates that may meet take the same way.
 #[derive(Clone, Copy, PartialEq)]
 pub enum UpdateStrategy {
     /// A nest updates each partition in vectors, under the lock of its page.
     Locked,
-    /// Each lane goes into a cache of the thread's own, whose lines are applied when they leave it.
+    /// Each lane goes into a cache of the thread's own, which the hardware's atomics apply in the end.
     Combined,
 }
 
 impl UpdateStrategy {
-    /// For each update of a group, given its access and the bits of its index. `None` leaves them all to the hardware.
+    /// For a group, given each update's access and the bits of its index. `None` leaves them all to the hardware.
     /// `caches` is how many earlier groups have taken.
     pub fn choose(
         target: &Target,
@@ -23,19 +23,22 @@ impl UpdateStrategy {
         group: &UpdateGroup,
         tiles: &[(Access, Bits)],
         caches: usize,
-    ) -> Option<Vec<UpdateStrategy>> {
-        let may_combine = target.allows(FastPath::CombinedUpdates)
-            && group.may_defer
-            && caches + tiles.len() <= target.costs.most_combining_caches;
-        let strategy = |(&(access, index), &(_, op)): (&(Access, Bits), &(_, _))| {
-            if index == 0 || (has_rows(target, exprs, access) && target.allows(FastPath::LockedUpdates)) {
-                return Some(UpdateStrategy::Locked);
-            }
-            (may_combine && may_reorder(op, access.elem) && access.elem.bytes() >= 4)
-                .then_some(UpdateStrategy::Combined)
+    ) -> Option<UpdateStrategy> {
+        let locks = |&(access, index): &(Access, Bits)| index == 0 || has_rows(target, exprs, access);
+        let combines = |(&(access, _), &(_, op)): (&(Access, Bits), &(_, _))| {
+            may_reorder(op, access.elem) && access.elem.bytes() >= 4
         };
-        let has_tile = tiles.iter().any(|&(_, index)| index != 0);
-        tiles.iter().zip(&group.updates).map(strategy).collect::<Option<_>>().filter(|_| has_tile)
+        if tiles.iter().all(|&(_, index)| index == 0) {
+            return None;
+        }
+        if tiles.iter().all(locks) && target.allows(FastPath::LockedUpdates) {
+            return Some(UpdateStrategy::Locked);
+        }
+        let suits = target.allows(FastPath::CombinedUpdates)
+            && group.may_defer
+            && caches + tiles.len() <= target.costs.most_combining_caches
+            && tiles.iter().zip(&group.updates).all(combines);
+        suits.then_some(UpdateStrategy::Combined)
     }
 }
 

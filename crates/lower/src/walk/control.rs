@@ -42,7 +42,7 @@ impl<'a> Walker<'a> {
         let (mut scalars, mut tiles) = (vec![], vec![]);
         for (&value, slot) in values.iter().zip(slots) {
             match slot {
-                Some(array) => tiles.push((*array, self.get(value))),
+                Some(array) => tiles.push((self.needed_part(&[value], *array), self.get(value))),
                 None => scalars.push(self.scalar(value)),
             }
         }

@@ -8,7 +8,7 @@ use super::Walker;
 use super::lazy::view_map;
 use crate::analysis::{Use, flows_of, is_arithmetic};
 use crate::bits::{self, BitMap, Bits};
-use crate::expr::{Expr, Node};
+use crate::expr::{Access, Expr, Node};
 use crate::target::FastPath;
 
 /// A value that the tile flows into.
@@ -31,6 +31,16 @@ impl Walker<'_> {
         let rows = bits::range(shape.axis_bits(0));
         let extent = self.needed_extent(tiles, rows);
         self.em.b.bits_of(extent).is_none_or(|known| known < shape.dim(0).into()).then_some((rows, extent))
+    }
+
+    /// `array` is to hold one of `tiles`. Merged programs often fill only a part of it, and the rest is masked off.
+    pub(super) fn needed_part(&mut self, tiles: &[Value], array: Access) -> Access {
+        let bits = if self.launch.is_merged { self.em.exprs[array.pointer].bits } else { 0 };
+        let masks = self.needed_masks(tiles, bits);
+        Access {
+            mask: masks.into_iter().fold(array.mask, |all, mask| self.em.exprs.binary(Binary::And, all, mask)),
+            ..array
+        }
     }
 
     /// A position along `axis` from which on no element of `tiles` matters.

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Launch, Walker};
 use crate::expr::{Access, Expr};
-use crate::schedule::{iterations_ahead, tiles_ahead};
+use crate::schedule::{CursorPlan, tiles_ahead};
 use crate::target::FastPath;
 
 /// The later iteration or program.
@@ -41,11 +41,11 @@ impl Walker<'_> {
     pub(super) fn look_ahead(&mut self, inst: &Inst, access: Access) -> Option<()> {
         let target = &self.em.target;
         let lead = tiles_ahead(target, &self.em.exprs, access).filter(|_| target.allows(FastPath::IndirectPrefetch))?;
-        let far_lead = iterations_ahead(target, &self.em.exprs, access);
+        let cursor = CursorPlan::choose(target, &self.em.exprs, access);
         let mut future = self.future(lead)?;
         let near = self.later(inst.operands[0], &mut future).filter(|later| later.is_looked_up)?;
-        let far = far_lead.and_then(|lead| self.across_programs(inst.operands[0], lead));
-        self.em.prefetch_plan.lookahead.push((access.pointer, far.unwrap_or(near).expr));
+        let far = cursor.and_then(|plan| self.across_programs(inst.operands[0], access, plan));
+        self.em.prefetch_plan.lookahead.push((access.pointer, far.unwrap_or(near.expr)));
         Some(())
     }
 
@@ -53,7 +53,7 @@ impl Walker<'_> {
     fn future(&mut self, lead: u32) -> Option<Future> {
         let (b, mut launch, mut bindings) = (&mut self.em.b, self.launch, FxHashMap::default());
         let loop_depth = match &self.iteration {
-            None if self.regions == 1 => {
+            None if self.regions == 1 && !launch.is_merged => {
                 (0..lead).for_each(|_| launch = launch.next(b));
                 0
             }

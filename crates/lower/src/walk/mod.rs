@@ -38,6 +38,8 @@ pub struct Launch {
     pub grid: [Value; 3],
     /// The axes of the grid, fastest first.
     pub order: [usize; 3],
+    /// Whether it does the work of some later programs too.
+    pub is_merged: bool,
 }
 
 impl Launch {

@@ -60,7 +60,10 @@ impl<'a> Walker<'a> {
         let kept = inputs.iter().fold(0, |bits, &input| bits | self.em.exprs[input].bits) & !reduced;
         let mut to = vec![];
         if kept != 0 {
-            to.extend(inst.results.iter().map(|&result| self.em.array(self.kernel.ty(result).elem, &[kept])));
+            for &result in &inst.results {
+                let array = self.em.array(self.kernel.ty(result).elem, &[kept]);
+                to.push(self.needed_part(&inst.operands, array));
+            }
         }
         let nest = Nest::reduction(
             &self.em.exprs,

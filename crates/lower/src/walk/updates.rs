@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::Walker;
 use crate::analysis::update_groups;
-use crate::emit::CombiningCache;
+use crate::emit::{CombiningCache, Emitter, Point};
 use crate::expr::{Access, Expr, Place};
 use crate::nest;
 use crate::schedule::{Nest, UpdateStrategy};
@@ -22,8 +22,8 @@ impl Walker<'_> {
             };
             let tiles: Vec<_> = group.updates.iter().map(tile).collect();
             let caches = chosen.values().filter(|&&strategy| strategy == UpdateStrategy::Combined).count();
-            let strategies = UpdateStrategy::choose(&self.em.target, &self.em.exprs, &group, &tiles, caches);
-            chosen.extend(group.updates.iter().map(|(inst, _)| inst.results[0]).zip(strategies.unwrap_or_default()));
+            let strategy = UpdateStrategy::choose(&self.em.target, &self.em.exprs, &group, &tiles, caches);
+            chosen.extend(group.updates.iter().filter_map(|(inst, _)| Some((inst.results[0], strategy?))));
         }
         chosen
     }
@@ -39,8 +39,13 @@ impl Walker<'_> {
         if strategy == UpdateStrategy::Combined {
             self.em.decided(inst.loc, "atomic: combined in a cache of each thread's own".into());
             let cache = CombiningCache::new(self.em, op, to.elem);
-            return self.each_lane(lanes, &[pointer, term, mask], &[], |this, _, values| {
-                this.em.when(values[2], |em| cache.update(em, values[0], values[1]));
+            return self.each_lane(lanes, &[pointer, term, mask], &[], |this, lane, values| {
+                let later = |em: &mut Emitter| {
+                    let lane = em.b.binary_int(Binary::Add, lane, em.target.costs.scattered_lead);
+                    let lane = em.b.binary_int(Binary::UMin, lane, i64::from(lanes) - 1);
+                    em.value_at(pointer, &Point::default().with(lanes - 1, lane))
+                };
+                this.em.when(values[2], |em| cache.update(em, values[0], values[1], later));
                 vec![]
             });
         }

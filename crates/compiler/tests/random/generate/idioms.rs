@@ -21,14 +21,14 @@ impl Generator {
         self.write(value);
     }
 
-    fn reduced(&mut self, op: Binary, tile: Value, axis: usize) -> Value {
+    pub(super) fn reduced(&mut self, op: Binary, tile: Value, axis: usize) -> Value {
         let (reduce, shape) = (TileOp::Reduce { axis: axis as u8 }, self.b.ty(tile).shape.without(axis));
         self.apply(reduce, &[tile], shape, |b, x, y| vec![b.binary(op, x[0], y[0])])[0]
     }
 
     /// A loop that accumulates a tile, whose rows are then reduced in the same way.
     fn accumulated(&mut self) -> Value {
-        let shape = Shape::new(self.rng.pick(&[&[128][..], &[512], &[1, 128], &[4, 128], &[2, 256]]));
+        let shape = Shape::new(self.rng.pick(&[&[128][..], &[512], &[1, 128], &[4, 128], &[2, 256], &[16, 32]]));
         let op = self.rng.pick(&[FAdd, FAdd, FMaxNum, FMinimum, Add, SMax, UMin, Xor, And]);
         let elem = if matches!(op, FAdd | FMaxNum | FMinimum) { Elem::F32 } else { Elem::I32 };
         let want = Want { small: op == FAdd, ..Want::any(elem, shape) };
@@ -42,7 +42,7 @@ impl Generator {
                 vec![mask.map_or(next, |mask| this.b.select(mask, next, carried[0]))]
             })
         });
-        self.reduced(op, sums[0], shape.rank() - 1)
+        self.reduced(op, sums[0], if shape.dim(0) == 16 { 0 } else { shape.rank() - 1 })
     }
 
     /// A loop that moves along the rows of a few matrices, and accumulates each row's reduction.

@@ -7,8 +7,10 @@ use super::{Generator, Want};
 
 impl Generator {
     pub(super) fn irregular(&mut self) {
-        let value = match self.rng.below(5) {
+        let value = match self.rng.below(8) {
             0 | 1 => return self.updates(),
+            5 | 6 => return self.strips(),
+            7 => return self.halves(),
             2 => self.bag(),
             3 => self.stencil(),
             _ => self.padded(),
@@ -72,7 +74,7 @@ impl Generator {
         let start = if self.rng.percent(70) { self.scalar(Elem::I32, first) } else { program };
         let end = if self.rng.percent(60) { self.scalar(Elem::I32, fixed) } else { self.scalar_at(ends, program) };
         let (bounds, zero) = ([start, end, self.b.int(Elem::I32, step)], self.b.int(want.ty, 0));
-        self.repeat(bounds, &[zero], |this, index, sums| {
+        let add_row = |this: &mut Self, index: Value, sums: &[Value]| {
             this.scoped(|this| {
                 // Each entry has a page of its own, so reading one that no program reads is a fault.
                 let entry = this.b.binary_int(Mul, program, 16);
@@ -85,7 +87,8 @@ impl Generator {
                 let row = this.load_from(Place { pointers, mask }, want);
                 vec![this.b.binary(Add, sums[0], row)]
             })
-        })[0]
+        };
+        if self.rng.percent(25) { add_row(self, start, &[zero])[0] } else { self.repeat(bounds, &[zero], add_row)[0] }
     }
 
     /// A sum of neighbours, each under the bounds of its own position.
@@ -124,7 +127,8 @@ impl Generator {
 
     /// Rows that are reflected or replicated at their ends, by a flat index.
     fn padded(&mut self) -> Value {
-        let (size, width) = (self.rng.pick(&[64, 256, 1024]), self.rng.between(8, 140));
+        let size = self.rng.pick(&[64, 256, 1024]);
+        let width = self.rng.between(8, i64::from(size).min(280) / 2 + 4);
         let (want, flat) = (Want::any(self.elem(), Shape::new(&[size])), self.coordinate(size, Lanes::Free));
         let widths = self.uniform(self.b.ty(flat.line), width);
         let [row, column] = [SDiv, SRem].map(|op| self.b.binary(op, flat.line, widths));
@@ -132,6 +136,16 @@ impl Generator {
         let (image, offsets) = (self.new_pointer(want.ty.elem, false), self.b.binary(Add, first, column));
         let place =
             Place { pointers: self.advance(image, offsets, want.ty.elem), mask: self.mask(want.ty.shape, &[flat]) };
-        self.load_from(place, want)
+        let loaded = self.load_from(place, want);
+        if self.rng.percent(60) {
+            return loaded;
+        }
+        // A concatenation: the first columns come from elsewhere.
+        let (split, column) = (self.rng.between(0, width), self.b.binary(SRem, flat.line, widths));
+        let (is_first, other) =
+            (self.b.compare_int(Compare::SLt, column, split), self.new_pointer(want.ty.elem, false));
+        let (pointers, mask) = (self.advance(other, column, want.ty.elem), self.b.binary(And, place.mask, is_first));
+        let first = self.load_from(Place { pointers, mask }, want);
+        self.b.select(is_first, first, loaded)
     }
 }

@@ -12,6 +12,7 @@ mod irregular;
 mod masks;
 mod reductions;
 mod statements;
+mod strips;
 mod values;
 
 use oarlock_ir::{Binary, Builder, Elem, Location, Shape, TileOp, Type, Value, remove_dead_code, verify_tile};
