@@ -47,7 +47,7 @@ class Jit:
         self._results_vary: dict[str, bool] = {}
         self._variants = 0
         self._states = states or States()
-        self.state = states and states.current
+        self.states = states
 
     def trace(self, arguments: list[Any], device: tuple[str, int, int]) -> str:
         with _native.Span("compile", f"the plan of {self._name}"):

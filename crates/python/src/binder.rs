@@ -1,8 +1,12 @@
-//! Puts a call's arguments in the order of an op's parameters, with no Python frame.
+//! Puts a call's arguments in the order of an op's parameters, and its results in their structure, with no Python frame.
 
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString, PyTuple};
+use pyo3::types::{PyDict, PyList, PyString, PyTuple};
 use smallvec::SmallVec;
+
+use crate::errors::guard;
+use crate::op::Op;
 
 #[pyclass(frozen, module = "oarlock._native")]
 pub struct Binder {
@@ -25,7 +29,7 @@ impl Binder {
 
 impl Binder {
     /// `None` for a call that Python's own binding should take, or refuse in the words that users know.
-    pub fn bind<'py>(&self, given: &Bound<'py, PyTuple>, keywords: &Bound<'py, PyDict>) -> Option<Bound<'py, PyTuple>> {
+    fn bind<'py>(&self, given: &Bound<'py, PyTuple>, keywords: &Bound<'py, PyDict>) -> Option<Bound<'py, PyTuple>> {
         let py = given.py();
         let rest = self.parameters.get(given.len()..).filter(|_| given.len() <= self.positional)?;
         let mut bound: SmallVec<[Bound<PyAny>; 16]> = given.iter().collect();
@@ -37,4 +41,34 @@ impl Binder {
         }
         PyTuple::new(py, bound).ok().filter(|_| unused == 0)
     }
+}
+
+pub fn native<'py>(op: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Op>> {
+    Ok(op.getattr(intern!(op.py(), "_native"))?.cast_into_exact()?)
+}
+
+/// Takes the arguments as the user gave them, and returns what the op does. `NotImplemented` if they do not bind.
+pub fn call_as_given<'py>(
+    op: &Bound<'py, PyAny>,
+    given: &Bound<'py, PyTuple>,
+    keywords: &Bound<'py, PyDict>,
+    call: impl FnOnce(&Bound<'py, Op>, &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyList>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    guard(|| {
+        let py = op.py();
+        let binder = op.getattr(intern!(py, "_binder"))?.cast_into_exact::<Binder>()?;
+        let Some(arguments) = binder.get().bind(given, keywords) else {
+            return Ok(py.NotImplemented().into_bound(py));
+        };
+        let native = native(op)?;
+        let results = call(&native, &arguments)?;
+        if native.get().has_structure()? {
+            return op.call_method1(intern!(py, "_nest"), (arguments, results));
+        }
+        match results.len() {
+            0 => Ok(py.None().into_bound(py)),
+            1 => results.get_item(0),
+            _ => Ok(results.to_tuple().into_any()),
+        }
+    })
 }

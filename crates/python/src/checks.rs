@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
-use pyo3::{PyTraverseError, PyVisit};
+use pyo3::{PyTraverseError, PyVisit, intern};
 
 /// The two commonest reads need no call.
 #[derive(Clone, Copy)]
@@ -57,6 +57,14 @@ impl Checks {
         }
         visit.call(&self.is_same)
     }
+}
+
+/// What `States.current` gives, with no Python frame if nothing has changed.
+pub fn current_state(states: &Bound<PyAny>) -> PyResult<u64> {
+    let py = states.py();
+    let latest = states.getattr(intern!(py, "_current"))?;
+    let holds = latest.getattr(intern!(py, "checks"))?.cast_exact::<Checks>()?.get().hold(py);
+    if holds { latest.getattr(intern!(py, "number")) } else { states.call_method0("current") }?.extract()
 }
 
 impl Checks {

@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use pyo3::{IntoPyObjectExt, PyErr, ffi};
 
+use crate::checks::current_state;
 use crate::errors;
 use crate::paddle::untranslated;
 
@@ -22,7 +23,7 @@ const MAX_RAISED: usize = 256;
 pub struct Jit {
     object: Py<PyAny>,
     /// Its attribute of that name, which is `None` for an op that reads nothing that can change.
-    state: Option<Py<PyAny>>,
+    states: Option<Py<PyAny>>,
 }
 
 /// The exception that Python raised, if that is what the error stands for.
@@ -64,8 +65,8 @@ pub fn with_python<T>(work: impl FnOnce(Python) -> T) -> Option<T> {
 
 impl Jit {
     pub fn new(object: Bound<PyAny>) -> PyResult<Jit> {
-        let state = object.getattr_opt("state")?.filter(|state| !state.is_none()).map(Bound::unbind);
-        Ok(Jit { object: object.unbind(), state })
+        let states = object.getattr_opt("states")?.filter(|states| !states.is_none()).map(Bound::unbind);
+        Ok(Jit { object: object.unbind(), states })
     }
 
     fn ask<T>(&self, question: impl FnOnce(&Bound<PyAny>) -> PyResult<T>) -> Result<T, Error> {
@@ -127,9 +128,9 @@ impl Source for Jit {
     }
 
     fn state(&self) -> Result<u64, Error> {
-        let Some(state) = &self.state else { return Ok(0) };
+        let Some(states) = &self.states else { return Ok(0) };
         // Every call pays for this, so it does without the care that `ask` takes.
-        let answer = with_python(|py| state.bind(py).call0()?.extract()).ok_or_else(shut_down)?;
+        let answer = with_python(|py| current_state(states.bind(py))).ok_or_else(shut_down)?;
         answer.map_err(|exception| carry(Error::Argument, exception))
     }
 

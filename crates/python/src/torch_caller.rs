@@ -4,7 +4,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyList, PyTuple};
 
-use crate::binder::Binder;
+use crate::binder::{call_as_given, native};
 use crate::builtin::Builtin;
 use crate::errors::guard;
 use crate::op::Op;
@@ -41,35 +41,14 @@ impl TorchCaller {
         guard(|| Ok(self.results(op, &native(op)?, arguments)?.into_any()))
     }
 
-    /// Takes the arguments as the user gave them, and returns what the op does. `NotImplemented` if they do not bind.
     fn call_as_given<'py>(
         &self,
         op: &Bound<'py, PyAny>,
         given: &Bound<'py, PyTuple>,
         keywords: &Bound<'py, PyDict>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        guard(|| {
-            let py = op.py();
-            let binder = op.getattr(intern!(py, "_binder"))?.cast_into_exact::<Binder>()?;
-            let Some(arguments) = binder.get().bind(given, keywords) else {
-                return Ok(py.NotImplemented().into_bound(py));
-            };
-            let native = native(op)?;
-            let results = self.results(op, &native, &arguments)?;
-            if native.get().has_structure()? {
-                return op.call_method1(intern!(py, "_nest"), (arguments, results));
-            }
-            match results.len() {
-                0 => Ok(py.None().into_bound(py)),
-                1 => results.get_item(0),
-                _ => Ok(results.to_tuple().into_any()),
-            }
-        })
+        call_as_given(op, given, keywords, |native, arguments| self.results(op, native, arguments))
     }
-}
-
-fn native<'py>(op: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Op>> {
-    Ok(op.getattr(intern!(op.py(), "_native"))?.cast_into_exact()?)
 }
 
 impl TorchCaller {

@@ -9,7 +9,7 @@ import paddle
 from paddle import Tensor
 
 from .. import CompileError, KernelError, _native
-from .._op import Op
+from .._op import Op, shortcuts
 from . import _graph, _operators, _words
 
 _run_operator = paddle._C_ops._run_custom_op
@@ -62,8 +62,10 @@ def _call_slowly(op: Op, arguments: Sequence[Any], key: bytes | None, failure: B
     return _call_anew(op, arguments, key)
 
 
+_caller = _native.PaddleCaller(Tensor, paddle.in_dynamic_mode, _has_grad, _run_operator, _shortcuts, _call_slowly)
 # Returns the op's results, Nones and in-place arguments included.
-call = _native.PaddleCaller(Tensor, paddle.in_dynamic_mode, _has_grad, _run_operator, _shortcuts, _call_slowly).call
+call = _caller.call
+shortcuts[Tensor] = _caller.call_as_given
 
 
 def _raise_for(failure: BaseException) -> NoReturn:
