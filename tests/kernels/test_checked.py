@@ -155,9 +155,9 @@ def test_a_race_is_named_with_both_lines(dtype):
 
 
 @triton.jit
-def slow_then_store(out, turns):
+def slow_then_store(out, iterations):
     value = tl.program_id(0).to(tl.float32)
-    for _ in range(turns):
+    for _ in range(iterations):
         value = tl.sqrt(value * value)
     tl.store(out + tl.arange(0, 4096), value)
 

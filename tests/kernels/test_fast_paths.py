@@ -85,11 +85,11 @@ def test_kept_strips_in_any_order_and_of_any_length(order, tile, k, count):
 
 
 @triton.jit
-def repeated_product(a, b, turns, T: tl.constexpr):
+def repeated_product(a, b, iterations, T: tl.constexpr):
     tile = tl.arange(0, T)[:, None] * T + tl.arange(0, T)[None, :]
-    for _ in range(turns):
+    for _ in range(iterations):
         total = tl.zeros((T, T), tl.float32)
-        for _ in range(turns):
+        for _ in range(iterations):
             total = tl.dot(tl.load(a + tile), tl.load(b + tile), total)
         tl.store(a + tile, total)
 
@@ -152,12 +152,12 @@ def test_each_program_runs_once_when_the_last_axis_goes_first():
 
 @triton.jit(do_not_specialize=["start", "end", "step"])
 def count_turns(out, start, end, step, TEST: tl.constexpr, SUBTRACT: tl.constexpr):
-    i, turns, tile = start, 0, out + tl.arange(0, 2)
+    i, iterations, tile = start, 0, out + tl.arange(0, 2)
     while (i < end) if TEST == "<" else (i <= end) if TEST == "<=" else (i > end) if TEST == ">" else (i >= end):
         i = i - step if SUBTRACT else i + step
-        turns += 1
+        iterations += 1
         tile += 2
-    tl.store(tile, tl.where(tl.arange(0, 2) == 0, i, turns))
+    tl.store(tile, tl.where(tl.arange(0, 2) == 0, i, iterations))
 
 
 @pytest.mark.parametrize("test", ["<", "<=", ">", ">="])
@@ -165,16 +165,16 @@ def count_turns(out, start, end, step, TEST: tl.constexpr, SUBTRACT: tl.constexp
 def test_counting_while_loops(test, subtract):
     step = 3 if "<" in test else -3
     for start, end in [(0, 9), (9, 0), (-4, 7), (7, -4), (5, 5)]:
-        turns = len(range(start, end + ("=" in test) * step // 3, step))
+        iterations = len(range(start, end + ("=" in test) * step // 3, step))
         out = np.zeros((8, 2), np.int32)
         count_turns[(1,)](out, start, end, -step if subtract else step, test, subtract)
-        assert out[turns].tolist() == [start + turns * step, turns]
+        assert out[iterations].tolist() == [start + iterations * step, iterations]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8])
 @pytest.mark.parametrize("tile", [(16, 64, 32), (2, 2, 64)])
 def test_few_rows_times_weights_that_run_along_the_depth(dtype, tile):
-    # More turns than wait at once, and a last one that is cut short.
+    # More iterations than a batch has, and a last one that is cut short.
     for m, k in ((5, 9001), (8, 33), (9, 257), (17, 4097)):
         check_product(integers(m, k, dtype=dtype), integers(70, k, dtype=dtype).T, tile)
 
@@ -193,7 +193,7 @@ def grouped_int4_product(x, packed, scales, out, m, n, k, TN: tl.constexpr, GROU
 
 
 @pytest.mark.parametrize("m", [1, 3, 12])
-def test_each_waiting_turn_keeps_its_own_scales(m):
+def test_each_batched_iteration_keeps_its_own_scales(m):
     n, k = 37, 64 * 70
     x, weights, scales, out = integers(m, k), torch.randint(16, (n, k)), integers(70, n), torch.empty(m, n)
     packed = (weights[:, ::2] | weights[:, 1::2] << 4).to(torch.uint8)
@@ -301,7 +301,7 @@ def row_totals(x, scales, out, m, n, SPELLING: tl.constexpr, ROWS: tl.constexpr,
 @pytest.mark.parametrize("spelling", ["tile", "line", "greatest", "watched"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int8])
 def test_loops_that_reduce_rows(spelling, dtype):
-    # No turn, one, exactly as many as wait at once, and more.
+    # No iteration, one, exactly a batch, and more.
     for m, n in ((7, 0), (8, 20), (5, 32 * 128), (6, 9001)):
         x, scales, out = integers(m, n, dtype=dtype), integers(n // 32 + 1), torch.empty(m)
         row_totals[(1,)](x, scales, out, m, n, spelling, 8, 32)

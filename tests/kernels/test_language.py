@@ -129,8 +129,8 @@ def test_a_tensor_of_more_than_2_to_the_31_elements():
 
 def test_a_loop_is_unrolled_as_asked():
     @triton.jit
-    def kernel(total, turns):
-        for i in tl.range(0, turns, loop_unroll_factor=4):
+    def kernel(total, iterations):
+        for i in tl.range(0, iterations, loop_unroll_factor=4):
             tl.atomic_add(total, i)
 
     total = torch.zeros(1, dtype=torch.int32)

@@ -86,16 +86,16 @@ def test_the_code_of_a_tournament_does_not_double_with_each_round():
 
 def test_an_unused_reduction_of_a_product_that_an_earlier_branch_stored():
     @triton.jit
-    def kernel(a, counts, out, turns):
+    def kernel(a, counts, out, iterations):
         row, col = tl.arange(0, 32)[:, None], tl.arange(0, 32)[None, :]
         tile = tl.load(a + row * 32 + col)
         product = tl.dot(tile, tile)
-        if turns > 0:
+        if iterations > 0:
             tl.store(out + row * 32 + col, product, row < tl.load(counts))
         unused = tl.zeros([32], tl.float32)
-        for turn in range(turns):
+        for iteration in range(iterations):
             unused = tl.maximum(unused, tl.max(product, 1))
-            tl.store(counts + 1 + turn, turn)
+            tl.store(counts + 1 + iteration, iteration)
 
     a, counts, out = integers(32, 32), torch.full((4,), 5, dtype=torch.int32), torch.zeros(32, 32)
     kernel[(1,)](a, counts, out, 3)
