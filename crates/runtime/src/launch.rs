@@ -1,4 +1,4 @@
-//! Runs a grid: picks the threads, and deals programs out to them in rising order.
+//! Runs a grid: picks the threads, and deals programs out to them.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -11,8 +11,9 @@ use oarlock_trace::{Details, Kind};
 
 use crate::check::Checking;
 use crate::cost::{self, Cost};
+use crate::queue::Queue;
 use crate::threads::{self, MAX_THREADS, Team};
-use crate::worker::{Queue, Run};
+use crate::worker::Run;
 use crate::{Error, Kernel, host};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -77,12 +78,9 @@ impl Kernel {
             permit: threads::arbiter().admit(&self.info, launch),
             state: State { info: &self.info, launch, checking: checking.as_ref(), failure: OnceLock::new() },
             queue: match team {
-                _ if one_by_one => Queue::new(programs, u64::MAX, 1),
-                Team::Caller => Queue::new(programs, 1, 1),
-                Team::Any | Team::Standby => {
-                    let merged = programs.div_ceil(threads as u64).min(self.info.merged_programs.into());
-                    Queue::new(programs, 2 * threads as u64, merged)
-                }
+                _ if one_by_one => Queue::one_by_one(programs),
+                Team::Caller => Queue::all_at_once(programs),
+                Team::Any | Team::Standby => Queue::shared(programs, threads, self.info.merged_programs),
             },
         };
         if one_by_one {

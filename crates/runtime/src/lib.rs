@@ -22,6 +22,7 @@ mod op;
 mod overlap;
 mod plan;
 mod print;
+mod queue;
 mod report;
 mod scratch;
 mod stall;

@@ -1,7 +1,7 @@
 //! One thread's part of a launch. Where programs wait for one another, it starts more threads as they are needed.
 
 use std::cell::Cell;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::thread::{self, Scope};
 use std::time::Duration;
@@ -13,6 +13,7 @@ use crate::atomics::Permit;
 use crate::float_mode::DefaultFloatMode;
 use crate::interrupt::Interrupts;
 use crate::launch::State;
+use crate::queue::Queue;
 use crate::stall::{self, Detector, Stalled};
 use crate::threads::{self, MAX_THREADS};
 use crate::{Error, Kernel, helpers, scratch};
@@ -21,34 +22,6 @@ use crate::{Error, Kernel, helpers, scratch};
 static ZEROS: [AtomicU64; Context::ZERO_BYTES / 8] = [const { AtomicU64::new(0) }; _];
 /// With no thread left to start, blocked programs get this long, since they may be waiting for the host.
 const GRACE: Duration = Duration::from_secs(3);
-
-/// The programs that no thread has claimed yet. It has its cache lines to itself.
-#[repr(align(128))]
-pub struct Queue {
-    next: AtomicU64,
-    programs: u64,
-    /// A claim takes one in this many of the remaining programs. Long runs keep neighbours, which share cache
-    /// lines, on one thread; short runs at the end let the threads finish together.
-    shares: u64,
-    /// The fewest that a claim takes.
-    least: u64,
-}
-
-impl Queue {
-    pub fn new(programs: u64, shares: u64, least: u64) -> Queue {
-        Queue { next: AtomicU64::new(0), programs, shares, least }
-    }
-
-    fn claim(&self) -> Option<(u64, u64)> {
-        let end = |begin: u64| self.programs.min(begin + (self.programs - begin).div_ceil(self.shares).max(self.least));
-        let begin = self.next.fetch_update(Relaxed, Relaxed, |begin| (begin < self.programs).then(|| end(begin)));
-        begin.ok().map(|begin| (begin, end(begin)))
-    }
-
-    fn unclaimed(&self) -> u64 {
-        self.programs - self.next.load(Relaxed)
-    }
-}
 
 pub struct Run<'a> {
     pub kernel: &'a Kernel,
@@ -97,8 +70,9 @@ impl Run<'_> {
         };
         let mut fresh = true;
         let mut _range = None;
+        let mut claims = self.queue.claims(threads::number());
         while !self.state.has_failed()
-            && let Some((begin, end)) = self.queue.claim()
+            && let Some((begin, end)) = claims.next()
         {
             if fresh && self.is_shared {
                 _range = Some(oarlock_trace::span(Kind::Work, &self.state.info.name, Details::default));

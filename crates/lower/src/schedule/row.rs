@@ -114,7 +114,11 @@ impl RowSchedule {
 
         // With narrow axes each copy would have an address for each piece, and they would not fit the registers.
         let may_unroll = target.allows(FastPath::Unrolling) && axes.minor.is_empty();
-        let unroll = if may_unroll && cost <= costs.copied_body { costs.unroll.min(vectors) } else { 1 };
+        let unroll = if may_unroll && cost <= costs.copied_body {
+            (costs.unroll >> u32::from(nest.is_jammed)).min(vectors)
+        } else {
+            1
+        };
         let is_unrolled_whole = may_unroll && (is_looked_up || vectors * cost <= costs.unrolled_row);
         let hoists = is_unrolled_whole && target.allows(FastPath::HoistedReads);
         let per_period = per_period(target, exprs, nest, axes, &splits);

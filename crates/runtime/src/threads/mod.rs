@@ -8,6 +8,7 @@ mod openmp;
 mod pool;
 mod process;
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -22,6 +23,15 @@ pub const MAX_THREADS: usize = 1024;
 
 /// What [`set_num_threads`] was last given, or 0.
 static CHOSEN: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    static NUMBER: Cell<usize> = const { Cell::new(0) };
+}
+
+/// This thread's place in its team. A launching thread has 0, and so has any that the host lends.
+pub fn number() -> usize {
+    NUMBER.get()
+}
 
 /// Takes pieces of a launch until none is left, so it does not matter how many threads call it.
 type Job<'a> = &'a (dyn Fn() + Sync);

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Job, MAX_THREADS, call_job};
+use super::{Job, MAX_THREADS, NUMBER, call_job};
 
 type Parallel = unsafe extern "C" fn(unsafe extern "C" fn(*mut c_void), *mut c_void, c_uint, c_uint);
 type Query = extern "C" fn() -> c_int;
@@ -15,6 +15,7 @@ type Query = extern "C" fn() -> c_int;
 pub struct OpenMp {
     parallel: Parallel,
     max_threads: Query,
+    thread_number: Query,
     binds_threads: bool,
 }
 
@@ -29,6 +30,7 @@ impl OpenMp {
             Some(OpenMp {
                 parallel: transmute::<*mut c_void, Option<Parallel>>(symbol(c"GOMP_parallel"))?,
                 max_threads: query(c"omp_get_max_threads")?,
+                thread_number: query(c"omp_get_thread_num")?,
                 binds_threads: query(c"omp_get_proc_bind")?() != 0,
             })
         }
@@ -42,7 +44,11 @@ impl OpenMp {
         usize::try_from((self.max_threads)()).ok().filter(|&size| size > 1).map(|size| size.min(limit))
     }
 
-    pub fn run(&self, threads: usize, mut job: Job) {
+    pub fn run(&self, threads: usize, job: Job) {
+        let mut job: Job = &|| {
+            NUMBER.set((self.thread_number)() as usize);
+            job();
+        };
         // SAFETY: the job is `Sync`, and the call returns only once every thread has left it.
         unsafe { (self.parallel)(call_job, (&raw mut job).cast(), threads as c_uint, 0) }
     }

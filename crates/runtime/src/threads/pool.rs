@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, TryLockError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::Job;
+use super::{Job, NUMBER};
 use crate::Error;
 
 /// Long enough to bridge the Python between two launches.
@@ -143,6 +143,7 @@ impl Pool {
     }
 
     fn serve(&self, index: usize) {
+        NUMBER.set(index + 1);
         let mut last_serial = 0;
         while !self.retiring.load(SeqCst) {
             let join = |state: u64| {
