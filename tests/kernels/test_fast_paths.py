@@ -151,7 +151,7 @@ def test_each_program_runs_once_when_the_last_axis_goes_first():
 
 
 @triton.jit(do_not_specialize=["start", "end", "step"])
-def count_turns(out, start, end, step, TEST: tl.constexpr, SUBTRACT: tl.constexpr):
+def count_iterations(out, start, end, step, TEST: tl.constexpr, SUBTRACT: tl.constexpr):
     i, iterations, tile = start, 0, out + tl.arange(0, 2)
     while (i < end) if TEST == "<" else (i <= end) if TEST == "<=" else (i > end) if TEST == ">" else (i >= end):
         i = i - step if SUBTRACT else i + step
@@ -167,7 +167,7 @@ def test_counting_while_loops(test, subtract):
     for start, end in [(0, 9), (9, 0), (-4, 7), (7, -4), (5, 5)]:
         iterations = len(range(start, end + ("=" in test) * step // 3, step))
         out = np.zeros((8, 2), np.int32)
-        count_turns[(1,)](out, start, end, -step if subtract else step, test, subtract)
+        count_iterations[(1,)](out, start, end, -step if subtract else step, test, subtract)
         assert out[iterations].tolist() == [start + iterations * step, iterations]
 
 

@@ -19,14 +19,29 @@ def row_times_matrix(x, w, out, m, k, n, BLOCK: tl.constexpr):
     tl.store(out + row * n + col, total, (row < m) & (col < n))
 
 
-def test_the_bits_do_not_depend_on_the_threads():
+@triton.jit
+def weighted_columns(x, w, out, m, k, n, BLOCK: tl.constexpr, WHERE: tl.constexpr = False):
+    col, total = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.zeros((BLOCK,), tl.float32)
+    for done in range(0, k, 32):
+        depth = done + tl.arange(0, 32)[:, None]
+        inside = (depth < k) & (col < n)[None, :]
+        terms = tl.load(x + depth, depth < k, 0) * tl.load(w + depth * n + col[None, :], inside, 0)
+        total += tl.sum(tl.where(inside, terms, 0) if WHERE else terms, 0)
+    tl.store(out + col, total, col < n)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "options"),
+    [(row_times_matrix, [64]), *((weighted_columns, it) for it in ([2], [16], [4, True], [16, True]))],
+)
+def test_the_bits_do_not_depend_on_the_threads(kernel, options):
     rng, before = np.random.default_rng(0), oarlock.get_num_threads()
-    x, w = rng.standard_normal((1, 301), np.float32), rng.standard_normal((301, 5003), np.float32)
-    outs = np.empty((4, 1, 5003), np.float32)
+    x, w = rng.standard_normal((1, 301), np.float32), rng.standard_normal((301, 4995), np.float32)
+    outs = np.empty((5, 1, 4995), np.float32)
     try:
-        for threads, out in zip((1, 2, 3, 7), outs, strict=True):
+        for threads, out in zip((1, 2, 3, 5, 8), outs, strict=True):
             oarlock.set_num_threads(threads)
-            row_times_matrix[(triton.cdiv(5003, 64),)](x, w, out, 1, 301, 5003, 64)
+            kernel[(triton.cdiv(4995, options[0]),)](x, w, out, 1, 301, 4995, *options)
     finally:
         oarlock.set_num_threads(before)
     np.testing.assert_allclose(outs[0], x.astype(np.float64) @ w, atol=1e-4)

@@ -45,6 +45,8 @@ table! {
 
     // Merged programs
 
+    /// Narrower blocks would share vectors with their neighbours.
+    narrowest_merged_block: u32 = 16,
     /// Programs are merged until they read this much of each row…
     merged_row_bytes: u32 = 8 << 10,
     /// …or until a tile has this many elements.

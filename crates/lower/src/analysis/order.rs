@@ -24,17 +24,22 @@ struct Slopes<'a> {
 
 /// The axes of the grid, fastest first.
 pub fn grid_order(kernel: &Function) -> [usize; 3] {
-    let (mut all, mut votes) = (Slopes::new(kernel), [0; 3]);
+    let (mut all, mut votes, mut is_simple) = (Slopes::new(kernel), [0; 3], [false; 3]);
     kernel.body.walk(&mut |inst| {
         all.note(inst);
         if let Some(tile) = moved_tile(inst).map(|tile| kernel.ty(tile)).filter(|tile| !tile.is_scalar()) {
             let slopes = all.slopes[inst.operands[0].index()];
+            (0..3).for_each(|axis| is_simple[axis] |= slopes[axis].is_some());
             let going_on = (0..3).filter(|&axis| slopes[axis].is_some_and(|slope| all.goes_on(slope, tile)));
             going_on.for_each(|axis| votes[axis] += i64::from(tile.lanes() * tile.elem.bytes()));
         }
     });
     let mut order = [0, 1, 2];
     order.sort_by_key(|&axis| -votes[axis]);
+    // After the columns come the rows, whose step is one size. That of planes or heads is a product of several.
+    if votes[order[0]] > 0 {
+        order[1..].sort_by_key(|&axis| (-votes[axis], !is_simple[axis]));
+    }
     order
 }
 

@@ -1,6 +1,6 @@
 //! Whether neighbouring programs run as one.
 
-use oarlock_ir::{Compare, Function, Inst, Op, Pointwise, TileOp, Value};
+use oarlock_ir::{Binary, Compare, Elem, Function, Inst, Op, Pointwise, TileOp, Value};
 
 use crate::analysis::{Widths, steps_in_bytes};
 use crate::cost::Costs;
@@ -16,12 +16,32 @@ impl<'a> Merge<'a> {
     /// `axis` is the one that the launch goes along first.
     pub fn choose(target: &Target, kernel: &'a Function, axis: usize) -> Option<Merge<'a>> {
         let widths = Widths::new(kernel, axis).filter(|_| target.allows(FastPath::MergedPrograms))?;
+        // Whether a column falls into a masked loop depends on its neighbours, and must not change how it is rounded.
+        if widths.block < target.costs.narrowest_merged_block || masks_may_part_products(kernel, &widths) {
+            return None;
+        }
         let programs = match kernel.body.any(&|inst| inst.op == Op::For) {
             true => for_strips(&target.costs, kernel, &widths, axis)?,
             false => for_flat_blocks(&target.costs, kernel, &widths)?,
         };
         (programs > 1).then_some(Merge { widths, programs })
     }
+}
+
+/// Whether a mask may come between a multiplication and an addition, which would then fuse only where it is known to hold.
+fn masks_may_part_products(kernel: &Function, widths: &Widths) -> bool {
+    use Compare::{FEq, FLe, FLt, FUnordered};
+    let definitions = kernel.definitions();
+    let is_mask = |value: &Value| {
+        let op = definitions[value.index()].map(|inst| &inst.op);
+        kernel.ty(*value).elem == Elem::I1
+            && !matches!(op, Some(Op::Map(Pointwise::Compare(FEq | FLe | FLt | FUnordered))))
+    };
+    let computes_with_mask = |inst: &Inst| {
+        let is_wide_number = |&value: &Value| widths.rows(value) > 0 && kernel.ty(value).elem != Elem::I1;
+        matches!(inst.op, Op::Map(_)) && inst.results.iter().any(is_wide_number) && inst.operands.iter().any(is_mask)
+    };
+    kernel.body.any(&|inst| inst.op == Op::Map(Pointwise::Binary(Binary::FMul))) && kernel.body.any(&computes_with_mask)
 }
 
 /// A program that goes down a narrow strip of a matrix reads a few lines of each page, which memory delivers at half its

@@ -8,7 +8,7 @@ use super::{Generator, Want};
 impl Generator {
     /// Ends with one value for each column, which is stored or added to memory.
     pub(super) fn strips(&mut self) {
-        let (block, axis) = (self.rng.pick(&[8, 32, 64, 128]), usize::from(self.rng.percent(30)));
+        let (block, axis) = (self.rng.pick(&[16, 32, 64, 128]), usize::from(self.rng.percent(30)));
         // Other statements have counted on the grid as it is.
         if self.params.is_empty() {
             self.grid = [1; 3];
