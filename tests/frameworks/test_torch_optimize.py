@@ -145,6 +145,7 @@ USES = {
     "trace": lambda model, x: torch.jit._trace.trace(model, x, check_trace=False)(x),
     "fx": lambda model, x: torch.fx.symbolic_trace(model)(x),
     "export": lambda model, x: torch.export.export(model, (x,)).module()(x),
+    "strict export": lambda model, x: torch.export.export(model, (x,), strict=True).module()(x),
 }
 
 

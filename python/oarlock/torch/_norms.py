@@ -12,6 +12,12 @@ from . import _call, _fusion
 SMALLEST = 1 << 15
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_exporting() -> bool:
+    """Dynamo runs it. Where it reads the call itself, that of PyTorch 2.11 answers true for every graph."""
+    return torch.compiler.is_exporting()
+
+
 def _is_plain_inference(x: Tensor, *parameters: Tensor | None) -> bool:
     """Gradients of every order, autocast, tensor subclasses and errors are PyTorch's to get right."""
     if type(x) is not Tensor or x.dtype not in _fusion.FLOATS or not (x.is_cuda or x.is_cpu):
@@ -27,7 +33,7 @@ def _is_plain_inference(x: Tensor, *parameters: Tensor | None) -> bool:
     if (is_trained and torch.is_grad_enabled()) or torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu"):
         return False
     if torch.compiler.is_compiling():
-        return not torch.compiler.is_exporting() and not torch._C._are_functorch_transforms_active()
+        return not _is_exporting() and not torch._C._are_functorch_transforms_active()
     return not _call.is_observed()
 
 
