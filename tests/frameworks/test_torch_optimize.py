@@ -230,6 +230,16 @@ def test_attention_is_replaced_where_it_means_the_same(passed, monkeypatch, case
     assert called == ["attention"] * is_replaced
 
 
+def test_attention_after_a_node_that_inductor_has_made(passed, monkeypatch):
+    class Joined(Attention):
+        def forward(self, q, k, v):
+            return super().forward(torch.cat([q, q], 2).tanh(), k, v, {})
+
+    monkeypatch.setattr(_fusion, "_attention_pays", lambda q: True)
+    (plain, ours), inputs = pair(Joined), (heads(), heads(), heads())
+    torch.testing.assert_close(passed(ours, *inputs)[0], plain(*inputs))
+
+
 def test_other_graphs_and_passes_are_left_alone(passed, monkeypatch):
     (plain, ours), inputs, seen = pair(Attention), (heads(), heads(), heads(), {}), []
     config.pre_grad_custom_pass = seen.append

@@ -91,7 +91,9 @@ def _attention_arguments(
     """Takes the arguments of `scaled_dot_product_attention`, and returns ours if they mean the same."""
     if attn_mask is not None or dropout_p != 0 or isinstance(is_causal, fx.Node) or isinstance(scale, fx.Node):
         return None
-    q, k, v = tensors = [it.meta["example_value"] for it in (query, key, value)]
+    # A node that an earlier pass has made has no example.
+    tensors: list[Any] = [it.meta.get("example_value") for it in (query, key, value)]
+    q, k, v = tensors
     if any(type(it) is not torch._subclasses.FakeTensor or it.dim() != 4 or it.dtype not in FLOATS for it in tensors):
         return None
     # PyTorch broadcasts batches, lets `v` have another width, and aligns a causal mask with the first key.
@@ -103,8 +105,9 @@ def _attention_arguments(
 
 
 def _replace_attention(node: fx.Node) -> None:
-    out = node.meta["example_value"]
-    if out.requires_grad or not (arguments := _attention_arguments(*node.args, **node.kwargs)):  # type: ignore[arg-type]
+    if (out := node.meta.get("example_value")) is None or out.requires_grad:
+        return
+    if not (arguments := _attention_arguments(*node.args, **node.kwargs)):  # type: ignore[arg-type]
         return
     # Another dtype is the work of autocast.
     if out.dtype == arguments[0].meta["example_value"].dtype:
