@@ -191,6 +191,24 @@ def test_other_threads_and_later_calls_get_the_frameworks_own_functions():
     assert stock == (paddle.zeros, torch.cuda.device, vars(torch.autograd.Function).get("apply"))
 
 
+def test_a_trace_leaves_the_class_that_pytorch_finds_a_gpu_by():
+    """`torch.cuda.current_stream` and most of its neighbours begin in this way."""
+    found = []
+
+    def find():
+        found.append(torch.cuda._utils._get_device_index(torch.device("cuda", 1)))
+
+    def waits(x):
+        with torch.cuda.device_of(x), torch.accelerator.device_index(0):
+            thread = threading.Thread(target=lambda: (find(), found.append(torch.cuda.device(2).idx)))
+            thread.start()
+            thread.join()
+            find()
+
+    oarlock.op(waits)(X)
+    assert found[-3:] == [1, 2, 1]
+
+
 KEPT, WEIGHT = {}, torch.ones(6)
 workspace = functools.cache(lambda: torch.zeros(4))
 

@@ -3,7 +3,6 @@
 For the CPU, the answers are those of `oarlock run`.
 """
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -53,10 +52,10 @@ QUERIES: dict[str, Callable[[TracedDevice], Any]] = {
     "get_device_capability": _capability,
     "get_device_properties": _Properties,
     "get_device_name": lambda device: _Properties(device).name,
-    "device": lambda device: contextlib.nullcontext(),
-    "device_index": lambda device: contextlib.nullcontext(),
     **dict.fromkeys(["set_device", "synchronize", "empty_cache"], lambda device: None),
 }
+# Classes whose blocks select a device. They stay classes, since PyTorch passes one to `isinstance` to find any stream.
+_SELECTORS = ("device", "device_index")
 
 
 def patches(*modules: Any) -> list[Patch]:
@@ -64,9 +63,12 @@ def patches(*modules: Any) -> list[Patch]:
         device = TracedDevice(current())
         return stock(*args, **kwargs) if name == "is_available" and device.kind == "cpu" else QUERIES[name](device)
 
+    selectors = [it for module in modules for name in _SELECTORS if isinstance(it := getattr(module, name, None), type)]
     return [
-        (module, name, functools.partial(answer, name))
-        for module in modules
-        for name in QUERIES
-        if hasattr(module, name)
+        *((it, name, functools.partial(answer, name)) for it in modules for name in QUERIES if hasattr(it, name)),
+        *((it, name, _do_nothing) for it in selectors for name in ("__init__", "__enter__", "__exit__")),
     ]
+
+
+def _do_nothing(*args: Any, **kwargs: Any) -> None:
+    pass

@@ -49,6 +49,6 @@ def _diverted(owner: Any, name: str, stock: Any, replacement: Callable[..., Any]
     def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return replacement(function, *args, **kwargs) if intercepting_trace() else function(*args, **kwargs)
 
-    if isinstance(owner, type):
+    if isinstance(owner, type) and not inspect.isfunction(stock):
         return classmethod(lambda kind, /, *args, **kwargs: call(stock.__get__(None, kind), *args, **kwargs))
     return functools.wraps(stock)(lambda *args, **kwargs: call(stock, *args, **kwargs))
