@@ -222,6 +222,13 @@ def under_autocast(x):
         return x.half().sum()
 
 
+@torch.library.custom_op("oarlock_tests::widened", mutates_args=())
+def widened(x: torch.Tensor) -> torch.Tensor:
+    return x.clone()
+
+
+widened.register_autocast("cpu", torch.float32)
+
 REFUSED = [
     (lambda x: torch.sort(x), "`torch.sort` cannot be traced"),
     (lambda x: paddle.sort(x), "framework's function"),
@@ -237,6 +244,7 @@ REFUSED = [
     (keeps, "cannot keep a tensor"),
     (under_autocast, "autocast"),
     (torch.autocast("cpu")(lambda x: torch.mm(x, x.T)), "autocast"),
+    (torch.autocast("cpu")(lambda x: widened(x.bfloat16())), "autocast"),
 ]
 
 

@@ -128,7 +128,8 @@ def _call_custom_op(custom: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
     kernels, device = custom._backend_fns, DIALECT.device(current()).type
     if not (kernel := kernels.get(device) or kernels.get(None)):
         raise TraceError(f"{custom._qualname} has no kernel for the device {device}")
-    if any(getattr(custom, "_autocast_dtype", {}).values()) and DIALECT.is_autocast(current()):
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, custom._qualname)
+    if any(map(has_kernel, ["AutocastCPU", "AutocastCUDA"])) and DIALECT.is_autocast(current()):
         raise TraceError(f"autocast may change the dtypes of {custom._qualname}; turn it off around the op")
     if not custom._backward_fn:
         return kernel(*args, **kwargs)
