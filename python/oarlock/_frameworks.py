@@ -1,5 +1,6 @@
 """Tells the libraries that ops are used with from each other, and from the user's code."""
 
+import inspect
 import sys
 from typing import Any
 
@@ -27,3 +28,11 @@ def pytorch() -> Any:
     """PyTorch if it is imported, or else `None`. Paddle's compat mode puts a proxy for itself under that name."""
     module = sys.modules.get("torch")
     return module if type(module) is type(sys) else None
+
+
+def behind_custom_op(function: Any) -> Any:
+    """The function that PyTorch's `custom_op` or `triton_op` was given. Anything else is returned as it is."""
+    given = getattr(function, "_init_fn", function)
+    # PyTorch 2.11 puts it in a wrapper that has neither its name nor its signature.
+    is_hidden = given is not function and getattr(given, "__module__", None) == "torch._library.triton"
+    return inspect.getclosurevars(given).nonlocals.get("fn", given) if is_hidden else given

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _native
-from ._frameworks import is_built_in, pytorch
+from ._frameworks import behind_custom_op, is_built_in, pytorch
 from ._opaque import OpaqueToPaddle
 from ._overloads import Interface, Overload, Template, accepts, written_function
 from ._results import nest
@@ -328,7 +328,7 @@ def _from_function(function: Callable[..., Any], name: str, options: dict[str, C
 def _default_name(function: Any) -> str:
     if isinstance(function, functools.partial):
         return _default_name(function.func)
-    name = getattr(getattr(function, "_init_fn", function), "__name__", type(function).__name__)
+    name = getattr(behind_custom_op(function), "__name__", type(function).__name__)
     is_apply = name == "apply" and written_function(function) is not function
     return re.sub(r"\W", "", function.__self__.__name__ if is_apply else name, flags=re.ASCII)
 

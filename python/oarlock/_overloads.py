@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from . import TraceError
 from ._dtypes import DType, dtype_of, is_dtype
+from ._frameworks import behind_custom_op
 from ._signature import REQUIRED, Parameter, constant_from_json, constant_to_json, declared_kind, make_binder
 
 # A leaf's kind, or a tuple that starts with `tuple`, `list`, `dict`, `record` or `constant`.
@@ -167,8 +168,8 @@ def written_function(function: Callable[..., Any]) -> Callable[..., Any]:
     """The `forward` behind an autograd function's `apply`, or a module's, or the function of PyTorch's custom op."""
     owner = getattr(function, "__self__", None)
     is_apply = getattr(function, "__name__", "") == "apply" and isinstance(owner, type)
-    forward: Callable[..., Any] = getattr(owner if is_apply else function, "forward", function)
-    return getattr(forward, "_init_fn", forward)
+    written: Callable[..., Any] = behind_custom_op(getattr(owner if is_apply else function, "forward", function))
+    return written
 
 
 def _takes_context(function: Any) -> bool:

@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from ... import TraceError
 from ..._dtypes import DType
+from ..._frameworks import behind_custom_op
 from .. import autograd
 from ..device import seems_gpu
 from ..dialect_choice import choose
@@ -25,7 +26,7 @@ from ..state import Trace, current, intercepting_trace
 from ..tensor import Shape, TracedTensor
 from . import gpu
 from .own import Dialect
-from .patches import patched
+from .patches import Patch, patched
 
 _SYMBOLS: dict[type, type] = {int: torch.SymInt, float: torch.SymFloat}
 # For a call of PyTorch's own `apply`: what restores `forward`, and whether gradients were on before it.
@@ -133,7 +134,7 @@ def _call_custom_op(custom: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
         raise TraceError(f"autocast may change the dtypes of {custom._qualname}; turn it off around the op")
     if not custom._backward_fn:
         return kernel(*args, **kwargs)
-    bound = inspect.signature(custom._init_fn).bind(*args, **kwargs)
+    bound = inspect.signature(behind_custom_op(custom)).bind(*args, **kwargs)
     bound.apply_defaults()
 
     def forward(context: autograd.Context) -> Any:
@@ -185,5 +186,9 @@ def apply(kind: Any, forward: Callable[..., Any], args: Sequence[Any], kwargs: d
     return autograd.apply(kind, run, args)
 
 
-_PATCHES = [*gpu.patches(torch.cuda, torch.accelerator), (torch.autograd.Function, "apply", _apply)]
+_PATCHES: list[Patch] = [*gpu.patches(torch.cuda, torch.accelerator), (torch.autograd.Function, "apply", _apply)]
+if inspect.isfunction(getattr(torch.autograd.Function.apply, "__func__", None)):
+    # PyTorch 2.11 has it in Python. One that was bound before the trace looks for tensors, and then calls its base's.
+    _PATCHES.append((torch._functorch.utils, "unwrap_dead_wrappers", lambda stock, args: args))
+    _PATCHES.append((torch.autograd.function._SingleLevelFunction, "apply", _apply))
 DIALECT = _Torch()
