@@ -42,7 +42,7 @@ TORCH = {
     "reductions": """
         x.sum(); x.sum(0); x.T.sum(dim=-1, keepdim=True); y.sum(); (x > 0).sum(1); x.half().sum(1, dtype=torch.float32)
         x.view(2, 2, 6).sum((0, 2)); x.mean(1); x.amax(0); y.min(); (x > 3).any(1); (x > -3).all(); x.cumsum(0)
-        y.cumsum(-1); x.repeat(20, 400).sum(0); y.repeat(400).cumsum(0); x[:0].sum(0)
+        y.cumsum(-1); x.abs().repeat(20, 400).sum(0); y.repeat(400).cumsum(0); x[:0].sum(0)
     """,
     "products": """
         x @ x.T; x[0] @ x.T; x.view(2, 2, 6) @ x[1]; torch.matmul(x.view(2, 1, 2, 6), x.T.expand(3, 6, 4))
