@@ -44,12 +44,13 @@ lint: .venv/build.installed .venv/test.installed
 	mypy
 
 # The frameworks keep state from test to test, so each folder has a process of its own, and always the same order.
-TEST_FOLDERS := $(filter-out tests/hardware/,$(sort $(dir $(wildcard tests/*/test_*.py))))
+SLOWEST := tests/frameworks/ tests/ops/
+TEST_FOLDERS := $(filter-out tests/hardware/ $(SLOWEST),$(sort $(dir $(wildcard tests/*/test_*.py))))
 
 # The dev profile verifies the IR after each pass, and is built once for both kinds of test.
 test: lint develop
 	cargo test --locked --workspace --exclude oarlock-python
-	printf '%s\n' $(TEST_FOLDERS) '$(wildcard tests/test_*.py)' | xargs -L 1 --max-procs $$(($$(nproc) < 4 ? $$(nproc) : 4)) pytest --quiet
+	printf '%s\n' $(SLOWEST) '$(wildcard tests/test_*.py)' $(TEST_FOLDERS) | xargs -L 1 --max-procs $$(($$(nproc) < 4 ? $$(nproc) : 4)) pytest --quiet
 
 wheel: .venv/build.installed
 	rm -rf dist
