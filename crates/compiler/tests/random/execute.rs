@@ -29,11 +29,15 @@ impl Target {
         let foreign = [Level::Avx512, Level::Avx512Bf16, Level::Neon].map(|level| Target { level, machine: lower });
         Level::ALL.into_iter().take_while(|&level| level != host).chain([host]).map(native).chain(foreign).collect()
     }
+
+    pub fn is_native(&self) -> bool {
+        self.level == self.machine
+    }
 }
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if self.level == self.machine { self.level.fmt(f) } else { write!(f, "{} as {}", self.level, self.machine) }
+        if self.is_native() { self.level.fmt(f) } else { write!(f, "{} as {}", self.level, self.machine) }
     }
 }
 

@@ -5,6 +5,7 @@
 //! | `OARLOCK_TEST_SEED` | The first seed; 0 by default. |
 //! | `OARLOCK_TEST_COUNT` | How many seeds. |
 //! | `OARLOCK_TEST_TARGETS=all` | Runs each kernel on every target, where the default takes them in turn. |
+//! | `OARLOCK_TEST_NATIVE` | Keeps only the targets whose instructions this machine has. |
 //! | `OARLOCK_TEST_SHRINK` | How many seconds a failing kernel may be shrunk for; 10 by default. |
 //! | `OARLOCK_TEST_CASE` | Runs only this file, which holds a case as a failure prints it. |
 //! | `OARLOCK_TEST_IDIOMS` | Builds only one whole pattern in each kernel, which reaches the fast paths much sooner. |
@@ -69,7 +70,10 @@ fn main() -> ExitCode {
     if filter.is_some_and(|filter| !"random".contains(&filter)) {
         return ExitCode::SUCCESS;
     }
-    let targets = Target::all();
+    let mut targets = Target::all();
+    if std::env::var_os("OARLOCK_TEST_NATIVE").is_some() {
+        targets.retain(Target::is_native);
+    }
     let status = |failures: usize| if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     if let Some(path) = std::env::var_os("OARLOCK_TEST_CASE") {
         return status(check_file(path.as_ref(), &targets));
