@@ -78,6 +78,8 @@ table! {
     most_demand_flows: usize = 1000,
     /// About what a core's second-level cache holds. A larger buffer is reported.
     big_buffer_bytes: u64 = 1 << 20,
+    /// How many registers a loop's carried tiles may take.
+    promoted_vectors: u32 = level.vector_registers() / 2,
 
     // Axes
 
@@ -172,10 +174,12 @@ table! {
     /// …but no more than this many.
     most_tiles_ahead: u32 = 8,
     /// The same for looked-up tiles in a loop. Each misses every cache and the page tables, with no help from hardware.
-    indirect_lead_bytes: u32 = 4 << 10,
+    indirect_lead_bytes: u32 = if level.is_avx512() { 8 << 10 } else { 4 << 10 },
     most_iterations_ahead: u32 = 32,
     /// This many such tiles are touched in a row, so that their misses in the TLB overlap.
     page_walks: u32 = 8,
+    /// The cache level that such a touch fetches into.
+    page_walk_level: u8 = if level.is_avx512() { 1 } else { 2 },
     /// How far ahead the rows of one tile are fetched…
     row_lead_bytes: u32 = 4 << 10,
     /// …but no more than this many.

@@ -13,6 +13,7 @@ use crate::cost::LINE_BYTES;
 use crate::emit::{Emitter, Environment};
 use crate::expr::Buffer;
 use crate::notes::{Decision, Note, Slowdown};
+use crate::promote::promote;
 use crate::schedule::{Merge, PrefetchPlan};
 use crate::target::{FastPath, Target};
 use crate::walk::{Launch, Walker};
@@ -60,7 +61,8 @@ pub fn lower(kernel: &Function, options: Options) -> Result<Lowered, Error> {
     if let Some((bytes, loc)) = largest.filter(|&(bytes, _)| bytes > em.target.costs.big_buffer_bytes) {
         em.note(loc, Slowdown::BigScratch(bytes));
     }
-    let (mut function, scratch_bytes) = em.scratch.place(&em.b.finish());
+    let function = promote(em.b.finish(), &target, &em.carried, &mut em.decisions);
+    let (mut function, scratch_bytes) = em.scratch.place(&function);
     if scratch_bytes > MAX_SCRATCH_BYTES {
         let (needed, limit) = (scratch_bytes >> 20, MAX_SCRATCH_BYTES >> 20);
         let message = format!(

@@ -21,6 +21,7 @@ mod emit;
 mod widen;
 
 mod nest;
+mod promote;
 
 mod dot;
 

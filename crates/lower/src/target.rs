@@ -87,6 +87,8 @@ fast_paths! {
     InterleavedRows,
     /// A reduction across rows takes several of them in one pass (unroll and jam).
     JammedRows,
+    /// A small tile that a loop carries stays in registers.
+    RegisterPromotion,
     TilePrefetch,
     /// A later looked-up row of the same tile is fetched.
     RowPrefetch,

@@ -8,6 +8,7 @@ mod scratch;
 
 use oarlock_abi::{Helper, Site, SiteKind};
 use oarlock_ir::{Binary, Builder, Cast, Compare, Elem, Loc, LoopOp, Native, Type, Value};
+use rustc_hash::FxHashMap;
 
 pub use self::batch::{Batch, Progress};
 pub use self::combining::CombiningCache;
@@ -31,10 +32,18 @@ pub struct Environment {
     pub locks: Value,
 }
 
+/// Where the kernel's loops keep the tiles that they carry.
+pub struct CarriedTiles {
+    pub arena: Value,
+    /// By the index of the emitted loop.
+    pub loops: FxHashMap<Value, Vec<Buffer>>,
+}
+
 pub struct Emitter {
     pub b: Builder,
     pub exprs: Exprs,
     pub scratch: Scratch,
+    pub carried: CarriedTiles,
     pub target: Target,
     pub env: Environment,
     /// What the launch may write.
@@ -76,6 +85,7 @@ impl Emitter {
             b,
             exprs: Exprs::default(),
             scratch: Scratch::default(),
+            carried: CarriedTiles { arena: env.arena, loops: FxHashMap::default() },
             target,
             env,
             written,

@@ -149,6 +149,7 @@ pub fn tiles_ahead(target: &Target, exprs: &Exprs, access: Access) -> Option<u32
 pub struct CursorPlan {
     pub lead: u32,
     pub burst: u32,
+    pub level: u8,
 }
 
 impl CursorPlan {
@@ -156,7 +157,7 @@ impl CursorPlan {
         let costs = &target.costs;
         let lead = (costs.indirect_lead_bytes / tile_bytes(exprs, access)).min(costs.most_iterations_ahead);
         let suits = lead > 0 && exprs.moves_whole(access) && target.allows(FastPath::PrefetchAcrossPrograms);
-        suits.then_some(CursorPlan { lead, burst: costs.page_walks })
+        suits.then_some(CursorPlan { lead, burst: costs.page_walks, level: costs.page_walk_level })
     }
 }
 

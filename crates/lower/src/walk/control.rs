@@ -1,13 +1,13 @@
 //! Branches and loops. Scalars pass through them as values, and tiles through arrays that are updated in place.
 
 use oarlock_abi::{Helper, Polling};
-use oarlock_ir::{Binary, Compare, Control, Elem, Inst, LoopOp, Op, Region, Value};
+use oarlock_ir::{Binary, Compare, Control, Elem, Inst, LoopOp, Op, Region, TileOp, Value};
 
 use super::Walker;
 use super::product::InPlace;
 use crate::analysis::polling;
 use crate::emit::Progress;
-use crate::expr::Access;
+use crate::expr::{Access, Place};
 use crate::notes::Slowdown;
 
 /// Where a `for` loop stands.
@@ -90,6 +90,7 @@ impl<'a> Walker<'a> {
         self.em.scratch.enter_loop();
         let outside = self.em.prefetch_plan.lookahead.len();
         let last = self.repeat(bounds, &initial, |this, index, carried| {
+            this.offer_for_promotion(body, index, &slots);
             let b = &mut this.em.b;
             let next_index = b.binary(Binary::Add, index, bounds[2]);
             let goes_on = b.compare(Compare::SLt, next_index, bounds[1]);
@@ -106,6 +107,15 @@ impl<'a> Walker<'a> {
         self.em.prefetch_plan.lookahead.truncate(outside);
         self.em.scratch.leave_loop();
         self.receive(&inst.results, &slots, &last[1..]);
+    }
+
+    /// A dot's microkernel needs all the registers.
+    fn offer_for_promotion(&mut self, body: &Region, index: Value, slots: &Slots) {
+        let buffer = |array: &Access| if let Place::Scratch(buffer) = array.place { Some(buffer) } else { None };
+        let buffers = Vec::from_iter(slots.iter().flatten().filter_map(buffer));
+        if !buffers.is_empty() && !body.any(&|inst| inst.op == Op::Tile(TileOp::Dot)) {
+            self.em.carried.loops.insert(index, buffers);
+        }
     }
 
     pub(super) fn while_loop(&mut self, inst: &'a Inst) {

@@ -63,7 +63,7 @@ impl Walker<'_> {
                 this.when(exists, |this| {
                     let mut future = this.future_at(&cursor, through);
                     let (origin, entry) = (this.evaluate(pointer, &mut future), entry(this, count, lead));
-                    this.em.b.effect(LoopOp::Prefetch { level: 2, write: false }, &[origin]);
+                    this.em.b.effect(LoopOp::Prefetch { level: plan.level, write: false }, &[origin]);
                     this.em.b.store(entry, origin);
                 });
                 [vec![lead], cursor].concat()
