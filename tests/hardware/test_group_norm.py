@@ -40,12 +40,13 @@ def assert_close(got, want):
     assert (got - want).abs().max() <= tolerance * want.abs().max()
 
 
-def check_with_gradients(sample, weight, bias, groups, data_format):
+def check_with_gradients(sample, weight, bias, groups, data_format, activation="silu"):
     given = [it.requires_grad_() for it in (sample, weight, bias)]
     wide = [it.detach().double().requires_grad_() for it in given]
     axis = 1 if data_format == "NCHW" else -1
-    out = ops.group_norm(*given, num_group=groups, data_format=data_format, activation="silu")
-    want = F.silu(F.group_norm(wide[0].movedim(axis, 1).contiguous(), groups, *wide[1:])).movedim(1, axis)
+    out = ops.group_norm(*given, num_group=groups, data_format=data_format, activation=activation)
+    want = F.group_norm(wide[0].movedim(axis, 1).contiguous(), groups, *wide[1:]).movedim(1, axis)
+    want = F.silu(want) if activation else want
     grad = torch.randn_like(out)
     found = out, *torch.autograd.grad(out, given, grad)
     for got, wanted in zip(found, (want, *torch.autograd.grad(want, wide, grad.double())), strict=True):
@@ -62,7 +63,8 @@ def test_promises(case, dtype):
 
 @pytest.mark.parametrize("data_format", ["NCHW", "NHWC"])
 @pytest.mark.parametrize("multiple", [1, 16])
-def test_random_shapes(data_format, multiple):
+@pytest.mark.parametrize("activation", ["silu", None])
+def test_random_shapes(data_format, multiple, activation):
     rng = np.random.default_rng(multiple)
     torch.manual_seed(0)
     for _ in range(40):
@@ -74,12 +76,15 @@ def test_random_shapes(data_format, multiple):
             groups *= multiple // np.gcd(multiple, members).item()
             shape = batch, pixels, groups * members
         print(shape, groups)
-        check_with_gradients(*drawn(shape, data_format), groups, data_format)
+        check_with_gradients(*drawn(shape, data_format), groups, data_format, activation)
 
 
-def test_large_tensors_and_full_registers():
-    for shape, data_format in [*SPLIT, *(((3, 320, pixels), "NCHW") for pixels in (196, 1024, 2048, 4096))]:
-        check_with_gradients(*drawn(shape, data_format), 32, data_format)
+@pytest.mark.parametrize("activation", ["silu", None])
+def test_large_tensors_and_full_registers(activation):
+    held = [(3, 320, pixels) for pixels in (196, 1024, 2048, 4096)]
+    many_groups = [(16, 256, 3136), (16, 512, 784), (17, 96, 4100), (16, 4096, 121), (16, 1024, 256), (16, 2048, 64)]
+    for shape, data_format in [*SPLIT, *((it, "NCHW") for it in held + many_groups)]:
+        check_with_gradients(*drawn(shape, data_format), 32, data_format, activation)
 
 
 @pytest.mark.parametrize("shape", [(2, 320, 64, 64), (2, 1280, 8, 8), (1, 128, 5, 48, 40)])
@@ -146,6 +151,10 @@ def test_empty_and_unaligned_tensors():
 
 def test_past_32_bits():
     """A sample that repeats a small one has its statistics. One test takes all the shapes, since each needs 9 GB."""
+
+    def without_silu(x, *rest):
+        return BACKWARD(x.sin(), x, *rest[:-1])[0]
+
     repeats = 2**31 // (64 * 1024) + 3
     for shape, groups, data_format, axis in [
         ((1, 64, 1024), 8, "NCHW", 0),
@@ -156,7 +165,7 @@ def test_past_32_bits():
     ]:
         small, *rest = *drawn(shape, data_format), 1e-5, groups, data_format, "silu"
         sample = small.repeat([repeats if index == axis else 1 for index in range(3)])
-        for op in ops.group_norm, lambda x, *rest: BACKWARD(x, x, *rest)[0]:
+        for op in ops.group_norm, lambda x, *it: BACKWARD(x, x, *it)[0], without_silu:
             found, wanted = op(sample, *rest), op(small, *rest).float()
             for start in 0, shape[axis] * (repeats // 2), -shape[axis]:
                 assert_close(found.narrow(axis, start, shape[axis]), wanted)

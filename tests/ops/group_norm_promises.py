@@ -23,15 +23,19 @@ def check_promises(run, shape, groups, data_format, dtype="float32"):
     def check(name, call):
         harness.assert_matches(name, call, run(name, call), harness.defined(name, call))
 
-    def call_on(sample):
-        return call_of(sample, groups, data_format, dtype)
+    def call_on(sample, activation="silu"):
+        return call_of(sample, groups, data_format, dtype, activation)
+
+    def check_with_gradients(sample):
+        check("group_norm", call_on(sample))
+        for activation in "silu", None:
+            check("group_norm_backward", with_grad(call_on(sample, activation)))
 
     far = normal(*shape) + 1000
     with_outlier = far.copy()
     with_outlier.flat[0] = 0
     for sample in normal(*shape), far, with_outlier:
-        check("group_norm", call_on(sample))
-        check("group_norm_backward", with_grad(call_on(sample)))
+        check_with_gradients(sample)
 
     constant = call_on(np.full(shape, 12345.678, np.float32))
     check("group_norm", constant)
@@ -44,5 +48,4 @@ def check_promises(run, shape, groups, data_format, dtype="float32"):
     for scale in (1e4,) if dtype == "float16" else (3e18, 2e37):
         sample = np.clip(normal(*shape), -3, 3) + 3
         sample[-1] *= scale
-        check("group_norm", call_on(sample))
-        check("group_norm_backward", with_grad(call_on(sample)))
+        check_with_gradients(sample)

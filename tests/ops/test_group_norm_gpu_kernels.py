@@ -24,7 +24,7 @@ def run(name, call):
     return harness.from_numpy(FRESH[name], call)
 
 
-@pytest.mark.parametrize("case", [SHAPES[0], SHAPES[2], SHAPES[4]], ids=str)
+@pytest.mark.parametrize("case", [SHAPES[0], SHAPES[2], SHAPES[4], SHAPES[8]], ids=str)
 def test_promises(case):
     check_promises(run, *case)
 
@@ -36,9 +36,15 @@ def test_half_precision_with_no_parameters(case):
     harness.check("group_norm", call, op=FRESH["group_norm"])
 
 
-@pytest.mark.parametrize("case", SHAPES[6:], ids=str)
+@pytest.mark.parametrize("case", SHAPES[6:8], ids=str)
 def test_vectors_that_span_two_channels(case):
     harness.check("group_norm", call_of(normal(*case[0]), *case[1:]), op=FRESH["group_norm"])
+
+
+def test_many_groups_get_a_program_each(monkeypatch):
+    monkeypatch.setattr(_group_norm.gpu_backward, "MANY_GROUPS", 4)
+    call = with_grad(call_of(normal(2, 10, 51, 52), 2, "NCHW", activation=None))
+    harness.check("group_norm_backward", call, op=oarlock.op(OPS["group_norm_backward"]._function))
 
 
 def test_sums_that_keep_ahead_of_the_columns(monkeypatch):
@@ -53,4 +59,5 @@ def test_empty_tensors(case):
     for empty in (0, *shape[1:]), (*shape[:2], 0, shape[3]):
         call = call_of(normal(*empty), groups, data_format)
         assert run("group_norm", call)[0].shape == empty
-        assert not np.any(run("group_norm_backward", with_grad(call))[1:])
+        for activation in "silu", None:
+            assert not np.any(run("group_norm_backward", with_grad(call | {"activation": activation}))[1:])

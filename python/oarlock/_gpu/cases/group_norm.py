@@ -17,6 +17,9 @@ SHAPES = [
     # Vectors that span two channels.
     ((2, 24, 7, 7), 3, "NCHW"),
     ((1, 16, 83, 79), 2, "NCHW"),
+    # Small images, whose gradients take one tile.
+    ((2, 150, 7, 7), 3, "NCHW"),
+    ((2, 58, 14, 14), 2, "NCHW"),
 ]
 
 

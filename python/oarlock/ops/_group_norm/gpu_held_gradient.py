@@ -4,7 +4,8 @@ import triton
 import triton.language as tl
 
 from .._overlap import await_inputs
-from .gpu_gradients import before_activation
+from .._rows import load_float
+from .gpu_gradients import before_activation, with_parameters
 from .gpu_groups import find_centre, held_statistics, load_parameters, tile_at, unpack_parameters
 from .gpu_sums import add_pairs
 from .gpu_tiles import pack, unpack
@@ -84,3 +85,42 @@ def held_group_gradient(
         tl.debug_barrier()
         channels = groups * per_group
         add_rows(by_vector + 2 * first_vector, sums + sample * 2 * channels + first_channel, per_group, row, channels)
+
+
+@triton.jit(do_not_specialize=["groups", "per_group", "row"])
+def tile_group_gradient(
+    grad: tl.tensor,
+    x: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    out: tl.tensor,
+    sums: tl.tensor,
+    groups: tl.int32,
+    per_group: tl.int32,
+    row: tl.int32,
+    share: tl.float32,
+    eps: tl.float32,
+    SILU: tl.constexpr,
+    VECTOR: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    PIXELS: tl.constexpr,
+) -> None:
+    """For small images: a channel of `row` vectors is a row of one tile, so a warp finds its sums."""
+    pixels, channels, group = row * VECTOR, groups * per_group, tl.program_id(0)
+    first = group.to(tl.int64) * per_group * pixels
+    member, pixel = tl.arange(0, CHANNELS)[:, None], tl.arange(0, PIXELS)[None, :]
+    channel, exists = group % groups * per_group + member, member < per_group
+    at, inside = member * pixels + pixel, exists & (pixel < pixels)
+    await_inputs()
+    value, g = load_float(x + first + at, inside), load_float(grad + first + at, inside)
+    centre = find_centre(x + first, per_group * pixels, None, 1, False)
+    flat = tl.where(inside, value, centre).reshape(CHANNELS * PIXELS, 1)
+    stats = held_statistics(x, (flat,), centre, CHANNELS * PIXELS, share, eps)
+    norm = with_parameters(stats, weight, bias, channel, exists)
+    normal, g = before_activation(g, value, inside, norm, x, SILU)
+    plain, weighted = tl.reduce((g, g * normal), 1, add_pairs, keep_dims=True)
+    sums += (group // groups).to(tl.int64) * 2 * channels + channel
+    tl.store(sums, plain, exists)
+    tl.store(sums + channels, weighted, exists)
+    plain, weighted = tl.reduce((plain * norm[3], weighted * norm[3]), 0, add_pairs, keep_dims=True)
+    tl.store(out + first + at, (g * norm[3] - plain * share - normal * (weighted * share)) * stats[2], inside)

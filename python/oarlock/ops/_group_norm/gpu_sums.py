@@ -28,6 +28,13 @@ def add_pairs(a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor) -> tl.tens
 
 
 @triton.jit
+def add_fours(
+    a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor, e: tl.tensor, f: tl.tensor, g: tl.tensor, h: tl.tensor
+) -> tl.tensor:
+    return a + e, b + f, c + g, d + h
+
+
+@triton.jit
 def three_places(length: tl.tensor) -> tl.tensor:
     """Unevenly spread, so that they seldom share an image's edge."""
     quarter = length >> 2
