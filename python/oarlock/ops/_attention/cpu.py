@@ -9,7 +9,7 @@ import oarlock
 
 from .._checks import Tensor
 from .._rows import load_float
-from .int8 import SAMPLED_KEYS, Int8Keys, finite_or_zero, quantize_block, quantize_rows
+from .int8 import SAMPLED_KEYS, Int8Keys, finite_or_zero, quantize_rows, round_rows, row_peaks, shared_peaks
 from .problem import FEW_ROWS, Problem
 from .softmax import LOG2_E, LOWEST
 
@@ -213,7 +213,8 @@ def quantize_keys(
     value = load_float(k + first + column * k_column, exists & (column < dim))
     if means is not None:
         value -= load_float(means + pair * dim + column, column < dim)
-    level, scale = quantize_block(value, key < keys, SHARES)
+    peak = row_peaks(value)
+    level, scale = round_rows(value, shared_peaks(peak, key < keys) if SHARES else peak)
     tl.store(levels + row * dim + column, level, exists & (column < dim))
     tl.store(scales + row, scale, exists)
 

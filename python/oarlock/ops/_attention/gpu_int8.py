@@ -7,10 +7,12 @@ import oarlock
 
 from .._overlap import await_inputs, overlapped
 from .gpu import advance, element_offsets
-from .int8 import SAMPLED_KEYS, Int8Keys, finite_or_zero, quantize_block
+from .int8 import SAMPLED_KEYS, Int8Keys, finite_or_zero, round_rows, row_peaks, shared_peaks
 from .problem import Problem, strides_in
 
 _ARGUMENTS = ["k", "means", "levels", "scales", "k_batch", "k_head", "k_token", "k_column", "key_heads", "keys", "dim"]
+# The columns that are rounded at a time.
+_PART = tl.constexpr(32)
 
 
 @triton.jit(do_not_specialize=_ARGUMENTS)
@@ -60,25 +62,35 @@ def quantize_keys(
 ) -> None:
     """Rounds one block. Pads `levels` with zeros to `DIM` columns."""
     # Backwards, so that the first heads are still in the cache when they are needed.
-    program, column = tl.num_programs(0) - 1 - tl.program_id(0), tl.arange(0, DIM)[None, :]
-    pair, key = program // tl.cdiv(keys, KEYS), program % tl.cdiv(keys, KEYS) * KEYS + tl.arange(0, KEYS)
+    program, blocks = tl.num_programs(0) - 1 - tl.program_id(0), tl.cdiv(keys, KEYS)
+    pair, key = program // blocks, program % blocks * KEYS + tl.arange(0, KEYS)
     k = advance(k, pair // key_heads * k_batch + pair % key_heads * k_head, VECTOR)
-    k += element_offsets(key[:, None] * k_token, column, k_column, VECTOR)
     exists, pair = key < keys, pair.to(tl.int64)
     # `average_keys` lets this kernel start only when all earlier work is done.
     if means is None:
         await_inputs()
-    value = tl.load(k, exists[:, None] & (column < dim * VECTOR), 0.0).to(tl.float32)
+    # In narrow parts, a thread has much of a few rows, and little to tell other threads.
+    parts, column = (), tl.arange(0, _PART)[None, :]  # type: tl.tuple, tl.tensor
+    for first in tl.static_range(0, DIM, _PART):
+        at = element_offsets(key[:, None] * k_token, first + column, k_column, VECTOR)
+        parts += (tl.load(k + at, exists[:, None] & (first + column < dim * VECTOR), 0.0),)
     if means is not None:
         await_inputs()
-        value -= tl.load(advance(means, pair, DIM) + column)
-    level, scale = quantize_block(value, exists, SHARES)
+    values, largest = (), tl.zeros((KEYS, _PART), tl.float32)  # type: tl.tuple, tl.tensor
+    for part in tl.static_range(len(parts)):
+        value = parts[part].to(tl.float32)
+        if means is not None:
+            value -= tl.load(advance(means, pair, DIM) + part * _PART + column)
+        values += (value,)
+        largest = tl.maximum(largest, tl.abs(value), propagate_nan=tl.PropagateNan.ALL)
+    peak = row_peaks(largest)
+    if SHARES:
+        peak = shared_peaks(peak, exists)
     # Vectors as long as the loads' spare a pass through shared memory.
-    tl.store(
-        advance(levels, pair * keys, DIM) + tl.max_contiguous(key[:, None].to(tl.int64) * DIM + column, (1, 8)),
-        level,
-        exists[:, None],
-    )
+    levels = advance(levels, pair * keys, DIM) + tl.max_contiguous(key[:, None].to(tl.int64) * DIM + column, (1, 8))
+    for part in tl.static_range(len(parts)):
+        level, scale = round_rows(values[part], peak)
+        tl.store(levels + part * _PART, level, exists[:, None])
     tl.store(scales + pair * keys + key[:, None], scale, exists[:, None])
 
 

@@ -16,12 +16,12 @@ from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 import oarlock
 
 from ..._checks import Tensor
-from ..int8 import Int8Keys
+from ..int8 import INTEGER_OFFSET, Int8Keys
 from ..problem import Problem
 from .consumer import consume
 from .groups import declare_vote, instruction
 from .producer import produce
-from .ring import Buffers, new_ring
+from .ring import Buffers, new_barriers, new_ring
 from .schedule import Sizes, deal
 
 
@@ -41,7 +41,7 @@ class Config:
 
 
 # For heads of at most 64, the softmax takes longer than the products, and a third group helps.
-_THREE_GROUPS = Config((64,), groups=3, holds_queries=False, overlaps=False)
+_THREE_GROUPS = Config((64,), groups=3, v_stages=2, holds_queries=False, overlaps=False)
 
 
 def _config_for(p: Problem, is_int8: bool) -> Config:
@@ -50,7 +50,7 @@ def _config_for(p: Problem, is_int8: bool) -> Config:
     if p.dim <= 96 and not is_int8:
         return Config((64, 16 if p.dim <= 80 else 32))
     if p.dim <= 128:
-        return Config((128,), v_stages=3 if is_int8 else 2, holds_queries=False)
+        return Config((128,), k_stages=4 if is_int8 else 3, v_stages=2, holds_queries=False)
     if p.dim <= 192 and not is_int8:
         return Config((128, 64), keys=64, v_stages=2, holds_queries=False)
     return Config((256,), keys=64, q_stages=1, k_stages=2, v_stages=2, holds_queries=False, overlaps=not is_int8)
@@ -59,6 +59,12 @@ def _config_for(p: Problem, is_int8: bool) -> Config:
 @gluon.jit
 def new_floats(STAGES: gl.constexpr, COUNT: gl.constexpr) -> gl.shared_memory_descriptor:
     return gl.allocate_shared_memory(gl.float32, [STAGES, COUNT], gl.SwizzledSharedLayout(1, 1, 1, [0]))
+
+
+@gluon.jit
+def constant_matrix(ROWS: gl.constexpr, VALUE: gl.constexpr) -> gl.shared_memory_descriptor:
+    value = gl.full((ROWS, 16), VALUE, gl.float16, gl.BlockedLayout([1, 8], [16, 2], [4, 1], [1, 0]))
+    return gl.allocate_shared_memory(gl.float16, [ROWS, 16], gl.NVMMASharedLayout(32, 16, 2), value)
 
 
 @gluon.jit
@@ -101,11 +107,14 @@ def warp_specialized_attention(
 ) -> None:
     qs, ks, vs, outs = panels(q, q_rest), panels(k, k_rest), panels(v, v_rest), panels(out, out_rest)
     buffers = Buffers(
-        new_ring(qs, C.q_stages * C.groups, 1),
-        new_ring(ks, C.k_stages, C.groups),
-        new_ring(vs, C.v_stages, C.groups),
+        new_ring(qs, C.q_stages * C.groups),
+        new_barriers(C.q_stages * C.groups),
+        new_ring(ks, C.k_stages),
+        new_ring(vs, C.v_stages),
         new_floats(C.k_stages, C.keys) if per_key is not None else None,
         new_floats(C.k_stages, 1) if k.dtype == gl.int8 else None,
+        constant_matrix(64, 1024.0) if k.dtype == gl.int8 else None,
+        constant_matrix(C.keys, INTEGER_OFFSET / 1024 / 16) if k.dtype == gl.int8 else None,
     )
     declare_vote()
     fence_async_shared()
@@ -176,7 +185,7 @@ def _launch(p: Problem, config: Config, out: Tensor, lse: Tensor, int8_keys: Int
 
 def attend(p: Problem, out: Tensor, lse: Tensor, int8_keys: Int8Keys | None, *, runs: Any) -> None:
     """Unless `runs`, which may be symbolic, the grids are empty."""
-    if p.dim <= 64 and not p.is_causal and int8_keys is None:
+    if p.dim <= 64 and not p.is_causal:
         # A row takes an eighth less time in the larger tiles, but they may leave more of the card idle at the end.
         is_faster = 7 * 192 * deal(p, 192)[1].steps < 8 * 128 * deal(p, 128)[1].steps
         _launch(p, _THREE_GROUPS, out, lse, int8_keys, runs * is_faster)

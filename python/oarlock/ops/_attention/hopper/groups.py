@@ -3,8 +3,13 @@
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-# Triton numbers its own barriers from 0, one for each partition.
-FIRST_VOTE, FIRST_TURN = gl.constexpr(8), gl.constexpr(12)
+
+@gluon.constexpr_function
+def first_barrier(use: str, C: gl.constexpr) -> int:
+    """A program has 16 named barriers. Triton takes two, and one for each partition but the first."""
+    counts = {"triton": 2 + C.groups, "k": C.k_stages, "v": C.v_stages, "turn": C.groups, "vote": C.groups}
+    assert sum(counts.values()) <= 16
+    return sum(list(counts.values())[: list(counts).index(use)])
 
 
 @gluon.jit
@@ -15,12 +20,12 @@ def instruction(TEXT: gl.constexpr, operand: gl.tensor) -> gl.tensor:
 @gluon.jit
 def wait_for_turn(GROUP: gl.constexpr, C: gl.constexpr) -> None:
     """The groups start their products in turn, so that one's softmax runs during another's products."""
-    instruction("bar.sync $1, 256;", FIRST_TURN + GROUP)
+    instruction("bar.sync $1, 256;", first_barrier("turn", C) + GROUP)
 
 
 @gluon.jit
 def pass_turn(GROUP: gl.constexpr, C: gl.constexpr) -> None:
-    instruction("bar.arrive $1, 256;", FIRST_TURN + (GROUP + 1) % C.groups)
+    instruction("bar.arrive $1, 256;", first_barrier("turn", C) + (GROUP + 1) % C.groups)
 
 
 @gluon.jit
@@ -30,7 +35,7 @@ def declare_vote() -> None:
 
 
 @gluon.jit
-def any_above(x: gl.tensor, limit: gl.tensor, GROUP: gl.constexpr) -> gl.tensor:
+def any_above(x: gl.tensor, limit: gl.tensor, GROUP: gl.constexpr, C: gl.constexpr) -> gl.tensor:
     """Whether any thread's four floats add up to NaN or more than `limit`. It takes no shared memory."""
     gl.static_assert(x.numel == 4 * 128)
     gl.inline_asm_elementwise(
@@ -42,4 +47,11 @@ def any_above(x: gl.tensor, limit: gl.tensor, GROUP: gl.constexpr) -> gl.tensor:
         pack=4,
     )
     text: gl.constexpr = "bar.red.or.pred thread_vote, $1, 128, thread_vote; selp.b32 $0, 1, 0, thread_vote;"
-    return instruction(text, FIRST_VOTE + GROUP) != 0
+    return instruction(text, first_barrier("vote", C) + GROUP) != 0
+
+
+@gluon.jit
+def as_uniform(answer: gl.tensor) -> gl.tensor:
+    """Shows ptxas that a warp's threads agree, so that a loop which ends on the answer keeps its uniform registers."""
+    text: gl.constexpr = "{ .reg .pred p; setp.ne.b32 p, $1, 0; vote.sync.any.pred p, p, -1; selp.b32 $0, 1, 0, p; }"
+    return instruction(text, answer.to(gl.int32)) != 0

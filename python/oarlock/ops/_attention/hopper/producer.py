@@ -5,7 +5,7 @@ from triton.experimental.gluon import language as gl
 
 from ..._gluon import group_barrier
 from ..softmax import as_bias
-from .ring import Buffers, fill, slot, wait_until_free
+from .ring import Buffers, fill, slot, wait_for_query_slot, wait_until_free
 from .schedule import Sizes, locate
 
 
@@ -47,15 +47,17 @@ def produce(
         if blocks > 0:
             key_head = head // sizes.sharing
             if per_key is not None:
+                # A constant stride spares instructions, which delay the consumer that shares this warp's scheduler.
+                stride = 1 if IS_INT8 else per_key_strides[2]
                 own = per_key + sample * per_key_strides[0] + (key_head if IS_INT8 else head) * per_key_strides[1]
-                floats = load_per_key(own, per_key_strides[2], (blocks - 1) * C.keys, sizes.keys, C)
+                floats = load_per_key(own, stride, (blocks - 1) * C.keys, sizes.keys, C)
             for group in gl.static_range(gl.constexpr(C.groups)):
-                wait_until_free(buffers.q, q_count)
+                wait_for_query_slot(buffers, q_count)
                 fill(buffers.q, q_count, q, sample, head, first_query + 64 * group)
                 q_count += 1
             for block in range(blocks):
                 first_key = (blocks - 1 - block) * C.keys
-                wait_until_free(buffers.k, count)
+                wait_until_free(buffers.k, count, "k", C)
                 if per_key is not None:
                     buffers.per_key.index(slot(buffers.k, count)).store(floats if IS_INT8 else as_bias(floats))
                     if IS_INT8:
@@ -64,7 +66,7 @@ def produce(
                 fill(buffers.k, count, k, sample, key_head, first_key)
                 if per_key is not None:
                     # A block ahead, so that they come during the waits.
-                    floats = load_per_key(own, per_key_strides[2], gl.maximum(first_key - C.keys, 0), sizes.keys, C)
-                wait_until_free(buffers.v, count)
+                    floats = load_per_key(own, stride, gl.maximum(first_key - C.keys, 0), sizes.keys, C)
+                wait_until_free(buffers.v, count, "v", C)
                 fill(buffers.v, count, v, sample, key_head, first_key)
                 count += 1
