@@ -55,15 +55,19 @@ def main() -> None:
     parser.add_argument("--graph", action="store_true", help="replay a CUDA graph")
     parser.add_argument("--torch-profiler", metavar="FILE", help="write torch.profiler's trace of the steps")
     args = parser.parse_args()
-    step = make_step(args.batch, args.graph)
     # These switches work without a GPU too.
     nvtx.install()
-    peer = torch.profiler.profile() if args.torch_profiler else contextlib.nullcontext()
-    with peer as profiler, torch.cuda.profiler.profile():
-        for number in range(args.steps):
-            with nvtx.range("step {}", number):
-                step()
-        wait()
+    # It warms up while the graph is made. A profiler that starts later sees the graph's copies as kernels.
+    schedule = torch.profiler.schedule(wait=0, warmup=1, active=1)
+    with torch.profiler.profile(schedule=schedule) if args.torch_profiler else contextlib.nullcontext() as profiler:
+        step = make_step(args.batch, args.graph)
+        if profiler:
+            profiler.step()
+        with torch.cuda.profiler.profile():
+            for number in range(args.steps):
+                with nvtx.range("step {}", number):
+                    step()
+            wait()
     if profiler:
         profiler.export_chrome_trace(args.torch_profiler)
 

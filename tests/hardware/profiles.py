@@ -1,5 +1,6 @@
 """`oarlock profile` on a real GPU. These compare times, so `make profile-gpu` runs them with the card to themselves."""
 
+import collections
 import json
 import sys
 from pathlib import Path
@@ -37,7 +38,7 @@ def test_a_unets_kernels_and_their_time_are_those_of_torchs_profiler(tmp_path, m
     times = sum(work["dur"] for _, work in ours), sum(event["dur"] for event in theirs)
     print(f"kernels: {len(ours)} against {len(theirs)}; time: {times[0]:.0f} against {times[1]:.0f} us")
     print(f"the least time from a launch to its work: {trace.least_delay():.1f} us")
-    assert len(ours) == len(theirs) > 1000
+    assert len(ours) == len(theirs) > 1000, collections.Counter(event["name"][:40] for event in theirs)
     # CUPTI converts the GPU's times to the host's by interpolation.
     assert -20 < trace.least_delay() < 1000
     assert times[0] == pytest.approx(times[1], rel=0.03)
@@ -73,8 +74,11 @@ def test_a_kernels_time_is_that_of_cudas_events_and_counts_for_backward(tmp_path
         print(start.elapsed_time(end))
     """
     trace = record(tmp_path, source, "--capture-range")
-    assert sum(work["dur"] for _, work, _ in trace.launches()) / 1000 == pytest.approx(float(trace.output), rel=0.1)
-    assert trace.rows()[0]["range"] == "backward"
+    elapsed = float(trace.output)
+    assert sum(work["dur"] for _, work, _ in trace.launches()) / 1000 == pytest.approx(elapsed, rel=0.1)
+    # It has two of the three products.
+    (backward,) = (row["GPU"] for row in trace.rows() if row["range"] == "backward")
+    assert float(backward.removesuffix(" ms")) == pytest.approx(elapsed * 2 / 3, rel=0.1)
 
 
 @ON_CUDA

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 from traces import OARLOCK, Trace, compile_c, python, record, run, tracing_stand_ins
@@ -215,6 +216,22 @@ def test_proton_gets_cupti(tmp_path, variables):
     trace = record(tmp_path, source, **variables)
     assert trace.output == "0\n"
     assert trace.other["notes"] == ["There are no GPU times: CUPTI serves one profiler, and was left to Proton."]
+
+
+@pytest.mark.parametrize("in_block", [False, True])
+def test_proton_is_led_to_the_copy_of_cupti_that_has_subscribed(tmp_path, variables, in_block):
+    source = f"""{START}
+    gpu = Gpu()
+    {"with oarlock.profile(): " * in_block}gpu.launch('a'), gpu.wait()
+    import ctypes, triton.profiler
+    theirs = ctypes.CDLL(os.path.join(folder := triton.knobs.proton.cupti_lib_dir, "libcupti.so"))
+    print(theirs._handle == cupti()._handle, theirs.stand_in_is_in_use(), folder)
+    """
+    done = (
+        run(*python(tmp_path, source), **variables).stdout if in_block else record(tmp_path, source, **variables).output
+    )
+    *answers, folder = done.split()
+    assert answers == ["True", "0"] and not Path(folder).exists()
 
 
 def test_another_tool_keeps_its_places(tmp_path, variables):

@@ -85,6 +85,12 @@ unsafe extern "C" fn oarlock_recorder_leave_cupti_to(client: *const c_char) {
     gpu::cupti::leave_to(&String::from_utf8_lossy(unsafe { bytes(client) }));
 }
 
+/// The path of the only CUPTI that can still be used, or null if any can.
+#[unsafe(no_mangle)]
+extern "C" fn oarlock_recorder_attached_cupti() -> *const c_char {
+    gpu::cupti::ATTACHED.get().map_or(std::ptr::null(), |path| path.as_ptr())
+}
+
 /// # Safety
 /// `text` must be null, or a string that outlives the result.
 unsafe fn bytes<'a>(text: *const c_char) -> &'a [u8] {

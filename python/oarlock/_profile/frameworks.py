@@ -138,9 +138,26 @@ def _supply_emit_nvtx(module: Any, ranges: Any, replace: bool) -> None:
     _replace(module.emit_nvtx, "__exit__", leave)
 
 
-def _leave_cupti_to(client: str) -> Callable[[Any, Any, bool], None]:
-    """For a module that is imported only to profile, and that loads CUPTI for itself."""
-    return lambda *_: recorder().oarlock_recorder_leave_cupti_to(client.encode())
+def _supply_cupti(module: Any, ranges: Any, replace: bool) -> None:
+    """It is imported only to profile."""
+    recorder().oarlock_recorder_leave_cupti_to(b"the cupti package")
+
+
+def _supply_proton(module: Any, ranges: Any, replace: bool) -> None:
+    """It would load Triton's copy of CUPTI, which the driver refuses once another has subscribed."""
+    import atexit
+    import ctypes
+    import shutil
+    import tempfile
+
+    recorder().oarlock_recorder_leave_cupti_to(b"Proton")
+    attached = recorder().oarlock_recorder_attached_cupti
+    attached.restype = ctypes.c_char_p
+    if path := attached():
+        # It opens only this name, which NVIDIA's wheels lack.
+        folder = os.environ["TRITON_CUPTI_LIB_PATH"] = tempfile.mkdtemp(prefix="oarlock-cupti-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        os.symlink(os.path.abspath(os.fsdecode(path)), os.path.join(folder, "libcupti.so"))
 
 
 _SUPPLIERS: dict[str, Callable[[Any, Any, bool], None]] = {
@@ -151,8 +168,8 @@ _SUPPLIERS: dict[str, Callable[[Any, Any, bool], None]] = {
     "torch.cuda.nvtx": _supply_torch,
     "torch.cuda.profiler": _supply_torch_switches,
     "torch.autograd.profiler": _supply_emit_nvtx,
-    "triton.profiler": _leave_cupti_to("Proton"),
-    "cupti": _leave_cupti_to("the cupti package"),
+    "triton.profiler": _supply_proton,
+    "cupti": _supply_cupti,
 }
 
 

@@ -3,12 +3,13 @@
 //! CUPTI serves one client. A program's own profiler comes first: we let go before it subscribes, and stay away.
 
 use std::collections::BTreeSet;
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CString, c_char, c_int, c_void};
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
 use std::ptr::null_mut;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
+use std::sync::{Mutex, OnceLock};
 
 use oarlock_gpu::tables::cuda;
 use oarlock_gpu::tables::cupti::*;
@@ -74,6 +75,10 @@ static ROLE_OF: [AtomicU8; MOST_CALLBACKS] = [const { AtomicU8::new(0) }; MOST_C
 static CAPTURES: AtomicU32 = AtomicU32::new(0);
 /// CUPTI has shut itself down, and any call would start it again.
 static HAS_FAILED: AtomicBool = AtomicBool::new(false);
+
+/// The path of our copy of CUPTI, once it has subscribed. The driver then refuses any other copy: CUPTI 13 keeps hold of
+/// it even after `cuptiFinalize`.
+pub static ATTACHED: OnceLock<CString> = OnceLock::new();
 
 /// The addresses of the buffers that CUPTI has from us.
 static LENT: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
@@ -167,6 +172,9 @@ fn subscribe(state: &State) -> Result<Handle, String> {
             return Err(format!("CUPTI has version {version}, and Oarlock reads those of CUDA 12 and 13."));
         }
         cuptiSubscribe(&mut subscriber, on_call as _, null_mut()).map_err(reason)?;
+        if let Ok(path) = CString::new(LIBRARY.load().map_err(reason)?.path.as_os_str().as_bytes()) {
+            _ = ATTACHED.set(path);
+        }
         enable(subscriber).inspect_err(|_| unsubscribe(subscriber)).map_err(reason)?;
     }
     Ok(subscriber)
