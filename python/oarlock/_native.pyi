@@ -75,6 +75,10 @@ class Checks:
 class Binder:
     def __init__(self, names: list[str], positional: int, defaults: dict[str, Any]) -> None: ...
 
+class Routes:
+    def add(self, arguments: tuple[Any, ...], shortcut: Any, overload: Any) -> None: ...
+    def call(self, arguments: tuple[Any, ...]) -> Any: ...
+
 class TorchCaller:
     def __init__(
         self,

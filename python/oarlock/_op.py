@@ -20,7 +20,7 @@ from typing import Any
 from . import _native
 from ._frameworks import behind_custom_op, is_built_in, pytorch
 from ._opaque import OpaqueToPaddle
-from ._overloads import Interface, Overload, Template, accepts, written_function
+from ._overloads import Interface, Overload, Template, accepts, are_leaves, written_function
 from ._results import nest
 from ._signature import REQUIRED, Parameter, make_binder, python_signature
 from ._trace.watches import States
@@ -84,6 +84,7 @@ class Op(OpaqueToPaddle):
         # By their own templates, and by those of the calls that they have taken.
         self._overloads: dict[Template, Op] = {}
         self._routes: dict[Template, Op] = {}
+        self._routes_by_class = _native.Routes()
         self._is_overloaded = not parameters
         # Of an overload.
         self._template: Template = None
@@ -123,8 +124,14 @@ class Op(OpaqueToPaddle):
                     self._interface.flatten(_bound(self, args, kwargs, error))[0]
                 ):
                     raise
-        overload, leaves = self._resolve(self._bind(*args, **kwargs))
+        bound = self._bind(*args, **kwargs)
+        if (result := self._routes_by_class.call(bound)) is not NotImplemented:
+            return result
+        overload, leaves = self._resolve(bound)
         self._is_overloaded = True
+        is_routed_by_class = overload is not self and overload._tensors and are_leaves(bound)
+        if is_routed_by_class and (shortcut := shortcuts.get(type(bound[overload._tensors[0]]))):
+            self._routes_by_class.add(bound, shortcut, overload)
         return overload._nest(leaves, overload._find_caller(leaves)(overload, leaves))
 
     def _nest(self, arguments: tuple[Any, ...], results: list[Any]) -> Any:

@@ -12,7 +12,7 @@ import itertools
 import numbers
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from . import TraceError
@@ -162,6 +162,11 @@ class Interface:
             [it._replace(default=default(*it.default) if it.default else REQUIRED) for it in formals],
             stored["options"],
         )
+
+
+def are_leaves(bound: Iterable[Any]) -> bool:
+    """Whether any arguments of the same classes are passed on as they are, with the same template."""
+    return all(type(it) in _LEAVES for it in bound)
 
 
 def written_function(function: Callable[..., Any]) -> Callable[..., Any]:

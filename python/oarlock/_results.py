@@ -10,6 +10,8 @@ from ._signature import from_float_bits
 
 # Takes the op's flat results, its arguments and the plan's numbers.
 Builder = Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], Any]
+# PyTorch's plain classes, whose sizes are never symbolic.
+eager_tensors: set[type] = set()
 
 
 class _Unknown:
@@ -24,11 +26,11 @@ class _Unknown:
 
 def nest(nesting: tuple[str, Sequence[Any], bool], results: Sequence[Any], arguments: Sequence[Any]) -> Any:
     text, numbers, is_certain = nesting
-    return _builder(text, is_certain)(results, arguments, numbers)
+    return builder(text, is_certain)(results, arguments, numbers)
 
 
 @functools.lru_cache(1024)
-def _builder(text: str, is_certain: bool) -> Builder:
+def builder(text: str, is_certain: bool) -> Builder:
     """One expression is several times as fast as a walk of the tree. Only checked integers go into its source."""
     scope: dict[str, Any] = {"_float": _float, "_reshape": _reshape, "_Unknown": _Unknown}
 
@@ -41,7 +43,7 @@ def _builder(text: str, is_certain: bool) -> Builder:
             case "result" | "argument" as kind, index:
                 return f"{kind}s[{index:d}]"
             case "reshape", index, sizes:
-                return f"_reshape(arguments[{index:d}], [{', '.join(f'numbers[{it:d}]' for it in sizes)}])"
+                return f"_reshape(arguments[{index:d}], ({''.join(f'numbers[{it:d}], ' for it in sizes)}))"
             case "int" | "bool" | "float" | "constant", _ if not is_certain:
                 return "_Unknown()"
             case "int" | "bool" | "float" as kind, index:
@@ -61,19 +63,21 @@ def _builder(text: str, is_certain: bool) -> Builder:
 
     # Paddle's SOT leaves alone the code that comes from this folder.
     code = compile(f"lambda results, arguments, numbers: {source(json.loads(text))}", f"{__file__}.builder", "eval")
-    builder: Builder = eval(code, scope)
-    return builder
+    made: Builder = eval(code, scope)
+    return made
 
 
 def _float(number: Any) -> Any:
     return from_float_bits(number) if type(number) is int else _Unknown() if number is None else number
 
 
-def _reshape(tensor: Any, sizes: list[Any]) -> Any:
+def _reshape(tensor: Any, sizes: tuple[Any, ...]) -> Any:
+    if type(tensor) in eager_tensors and None not in sizes:
+        return tensor if tensor.shape == sizes else tensor.reshape(*sizes or [()])
     unknown = [size for size in sizes if size is None]
     if len(unknown) > 1:
         return _Unknown()
-    shape = [-1 if size is None else size for size in sizes] if unknown else sizes
+    shape = [-1 if size is None else size for size in sizes]
     if hasattr(tensor, "reshape"):
         return tensor.reshape(shape)
     if hasattr(tensor, "__array_namespace__"):

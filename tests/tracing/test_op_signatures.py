@@ -87,6 +87,15 @@ def test_unannotated_numbers_are_symbolic():
     assert (op(X, X)[1, 2], op(X, None, 3)[1, 2]) == (25, 8)
 
 
+@pytest.mark.parametrize("convert", [torch.tensor, paddle.to_tensor])
+def test_warm_calls_keep_to_the_overloads_of_their_arguments(convert):
+    op, x = oarlock.op(lambda x, other, scale=1: x * scale if other is None else x * scale + other, name="mix"), [1.0]
+    for _ in range(3):
+        for other, added in (2, 2), (0.5, 0.5), (convert([4.0]), 4), (None, 0):
+            assert op(convert(x), other).tolist() == [1 + added]
+            assert op(convert(x), scale=3, other=other).tolist() == [3 + added]
+
+
 def test_records_objects_and_devices_as_arguments(tmp_path):
     class Box:
         gain = 2

@@ -1,4 +1,4 @@
-//! Puts a call's arguments in the order of an op's parameters, and its results in their structure, with no Python frame.
+//! Puts a call's arguments in the order of an op's parameters, with no Python frame.
 
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -61,14 +61,6 @@ pub fn call_as_given<'py>(
             return Ok(py.NotImplemented().into_bound(py));
         };
         let native = native(op)?;
-        let results = call(&native, &arguments)?;
-        if native.get().has_structure()? {
-            return op.call_method1(intern!(py, "_nest"), (arguments, results));
-        }
-        match results.len() {
-            0 => Ok(py.None().into_bound(py)),
-            1 => results.get_item(0),
-            _ => Ok(results.to_tuple().into_any()),
-        }
+        native.get().nest(&call(&native, &arguments)?, &arguments)
     })
 }

@@ -9,12 +9,14 @@ mod errors;
 mod gpu;
 mod kernel;
 mod launcher;
+mod nesting;
 mod op;
 mod paddle;
 mod placement;
 mod pointer;
 mod ranges;
 mod recording;
+mod routes;
 mod scalar;
 mod signals;
 mod source;
@@ -46,7 +48,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         binder::Binder, checks::Checks, kernel::Kernel, launcher::Launcher, op::Bundle, op::Op, paddle::PaddleCaller,
-        source::Probe, torch_caller::TorchCaller,
+        routes::Routes, source::Probe, torch_caller::TorchCaller,
     };
 
     #[pymodule_export]

@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
 use crate::errors::{self, guard, with_context};
+use crate::nesting::Builders;
 use crate::placement;
 use crate::pointer::Kind;
 use crate::source::{Jit, exception};
@@ -60,6 +61,7 @@ enum Owner {
 pub struct Op {
     owner: Owner,
     parameters: Vec<(String, Role)>,
+    builders: Builders,
 }
 
 #[pymethods]
@@ -125,7 +127,7 @@ impl Op {
     }
 
     #[getter]
-    pub fn has_structure(&self) -> PyResult<bool> {
+    fn has_structure(&self) -> PyResult<bool> {
         Ok(self.op()?.has_structure())
     }
 
@@ -143,7 +145,7 @@ impl Op {
 
 impl Op {
     fn new(owner: Owner) -> PyResult<Op> {
-        let op = Op { owner, parameters: vec![] };
+        let op = Op { owner, parameters: vec![], builders: Builders::default() };
         let role = |is_tensor, is_mutated| match (is_tensor, is_mutated) {
             (false, _) => Role::Attribute,
             (true, false) => Role::Read,
@@ -160,6 +162,23 @@ impl Op {
         }
     }
 
+    /// What the op returns, directly after a call on real tensors.
+    pub fn nest<'py>(
+        &self,
+        results: &Bound<'py, PyList>,
+        arguments: &Bound<'py, PyTuple>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let op = self.op()?;
+        if let Some(nesting) = op.has_structure().then(|| op.take_nesting()).flatten() {
+            return self.builders.nest(nesting, results, arguments);
+        }
+        match results.len() {
+            0 => Ok(results.py().None().into_bound(results.py())),
+            1 => results.get_item(0),
+            _ => Ok(results.to_tuple().into_any()),
+        }
+    }
+
     pub fn roles(&self) -> impl Iterator<Item = Role> {
         self.parameters.iter().map(|parameter| parameter.1)
     }
@@ -171,7 +190,7 @@ impl Op {
         let (first, layout) = first_tensor(arguments, &values)?;
         let (wanted, factory) = (call.outputs(), torch.factory(&first, layout.device)?);
         let (results, outputs) = bring(arguments, &wanted, layout.device, |position, dtype, shape| {
-            let result = factory.empty(dtype, shape, call.is_channels_last(position))?;
+            let result = factory.empty(dtype, shape, &call.strides(position, shape))?;
             Ok((torch.data_ptr.call(&result)?.extract()?, result))
         })?;
         let stream = torch.stream(py, layout.device)?;

@@ -138,16 +138,9 @@ pub struct Factory<'a, 'py> {
 }
 
 impl<'py> Factory<'_, 'py> {
-    /// A dense tensor: row-major, or with axis 1 innermost.
-    pub fn empty(&self, dtype: DType, shape: &[i64], is_channels_last: bool) -> PyResult<Bound<'py, PyAny>> {
+    pub fn empty(&self, dtype: DType, shape: &[i64], strides: &[i64]) -> PyResult<Bound<'py, PyAny>> {
         let py = self.like.py();
-        let count = |sizes: &[i64]| sizes.iter().fold(1, |count: i64, &size| count.saturating_mul(size.max(1)));
-        let stride = |axis: usize| match axis {
-            1 if is_channels_last => 1,
-            2.. if is_channels_last => count(&shape[axis + 1..]).saturating_mul(shape[1]),
-            _ => count(&shape[axis + 1..]),
-        };
-        let (sizes, strides) = (PyTuple::new(py, shape)?, PyTuple::new(py, (0..shape.len()).map(stride))?);
+        let (sizes, strides) = (PyTuple::new(py, shape)?, PyTuple::new(py, strides)?);
         let dtype = self.torch.dtype(py, dtype)?;
         match self.direct {
             Some(empty) => empty.bind(py).call1((sizes, strides, dtype)),
@@ -181,7 +174,7 @@ impl CachingAllocator {
     }
 
     fn take(&self, factory: &Factory, bytes: u64) -> PyResult<u64> {
-        let block = factory.empty(DType::UInt8, &[bytes.try_into().unwrap_or(i64::MAX)], false)?;
+        let block = factory.empty(DType::UInt8, &[bytes.try_into().unwrap_or(i64::MAX)], &[1])?;
         let address = factory.torch.data_ptr.call(&block)?.extract()?;
         self.blocks.borrow_mut().push((address, block.unbind()));
         Ok(address)

@@ -40,6 +40,14 @@ def reconsider(trace: "Trace") -> None:
         choose(trace, name)
 
 
+def is_foreign(body: Callable[..., Any]) -> bool:
+    """Whether its module imports nothing of Oarlock's, so that it cannot have been written for that dialect."""
+    function = inspect.unwrap(body)
+    if not hasattr(function, "__globals__") or is_library(function.__module__):
+        return False
+    return "oarlock" not in map(framework_of, list(function.__globals__.values()))
+
+
 def framework_of(value: Any) -> str | None:
     """Whose module, class, function or object it is. Paddle's proxy for PyTorch counts as Paddle."""
     if issubclass(type(value), ModuleType):

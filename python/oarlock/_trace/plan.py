@@ -57,6 +57,7 @@ def plan_of(trace: Trace, targets: list[str], results_vary: bool | None = None) 
         "steps": steps,
         "results": ["none" if result is None else _result(*result, nodes) for result in trace.results],
         "channels_last": trace.channels_last,
+        "transposed": [it._asdict() for it in trace.transposed],
         "strided": sorted(trace.choices.strided),
         "structure": trace.structure and {"text": trace.structure[0], "numbers": list(map(nodes, trace.structure[1]))},
         "results_vary": results_vary,

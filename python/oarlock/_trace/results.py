@@ -14,7 +14,7 @@ from .functions.allocation import own_like
 from .kernels import constexpr
 from .numbers import Number, expr_of
 from .small_kernels import copy
-from .state import Trace, current
+from .state import Place, Trace, Transposed, current
 from .tensor import TracedTensor, allocate, channels_last_order
 
 
@@ -48,19 +48,29 @@ def call(parameters: Sequence[Parameter], body: Callable[..., Any], arguments: S
     return returned
 
 
+def has_views(returned: Any) -> bool:
+    """Whether it has an argument or a transposed tensor, which Oarlock's own dialect would copy."""
+    return any(it is not None and (it.location.kind == "argument" or it.order) for it in flat_results(returned))
+
+
 class Recorder:
     def __init__(
-        self, trace: Trace, arguments: Sequence[Any], mutated: Sequence[int], about: str, may_alias: bool
+        self, trace: Trace, arguments: Sequence[Any], mutated: Sequence[int], about: str, dialect: str
     ) -> None:
-        """With `may_alias`, an argument or a reshape of one is returned as that, and not as a copy."""
-        self._trace, self._arguments, self._about, self._may_alias = trace, arguments, about, may_alias
-        self._mutated = mutated
+        """`dialect` says whose rules the results follow. By Oarlock's own, each is a new, row-major tensor."""
+        self._trace, self._arguments, self._about, self._mutated = trace, arguments, about, mutated
+        self._may_alias, self._may_transpose = dialect != "own" and not trace.has_function, dialect == "torch"
         self._numbers: list[Expr] = []
+        self._transposed: list[Transposed] = []
 
     def record(self, returned: Any) -> None:
         if returned is None:
             return
         node, count = self._node(returned), len(self._trace.results)
+        # Results share no memory.
+        taken = {result[0] for result in self._trace.results if result}
+        by_buffer = {it.buffer: it for it in self._transposed if Place("buffer", it.buffer) not in taken}
+        self._trace.transposed = list(by_buffer.values())
         flat = [["result", index] for index in range(count)]
         if node != (flat[0] if count == 1 else ["tuple", flat]) or count == 0:
             self._trace.structure = json.dumps(node), tuple(self._numbers)
@@ -117,7 +127,11 @@ class Recorder:
             is_dense = x.is_whole or (keeps_formats and x.order == channels_last_order(x.ndim))
             is_taken = any(result and result[0] == x.location for result in trace.results)
             if x.location.kind == "argument" or not is_dense or is_taken:
+                source, first_step = x, len(trace.steps)
                 x = copy(own_like(x) if keeps_formats else allocate(x.sizes, x.element), x)
+                if self._may_transpose and source.order and source.location.kind == "buffer":
+                    steps = list(range(first_step, len(trace.steps)))
+                    self._transposed.append(Transposed(len(trace.results), source.location.number, source.order, steps))
             trace.channels_last += [len(trace.results)] * (not x.is_whole)
         trace.results.append((x.location, shape))
         return ["result", len(trace.results) - 1]

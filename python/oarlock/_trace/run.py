@@ -21,11 +21,11 @@ from . import blame, dialects, launches, numbers
 from .autograd import Gradient
 from .copies import check_copies, written_arguments
 from .device import TracedDevice
-from .dialect_choice import reconsider
+from .dialect_choice import is_foreign, reconsider
 from .dtypes import reflected_comparisons
 from .expr import PROCESSORS, SHARED_MEMORY, Expr, make
 from .following import place_of, trace_closely
-from .results import Recorder, call
+from .results import Recorder, call, has_views
 from .state import Choices, Place, Restart, Trace, active
 from .tensor import Shape, TracedTensor, as_channels_last, channels_last_order, row_major
 
@@ -109,12 +109,14 @@ class Function:
                 cleanup.enter_context(dialects.intercepting() if trace.speaker else contextlib.nullcontext())
                 with trace.follower.active() if trace.follower else contextlib.nullcontext():
                     returned = call(self.parameters, self.body, passed)
-                may_alias = trace.dialect.name != "own" and not trace.has_function and not self.is_backward
+                if has_views(returned) and is_foreign(self.body):
+                    reconsider(trace)
+                dialect = "own" if self.is_backward else trace.dialect.name
             if self.is_backward:
                 returned = tuple(returned) if isinstance(returned, tuple | list) else (returned,)
                 returned = returned[0] if len(returned) == 1 and returned[0] is not None else returned
             mutated = [index for index, parameter in enumerate(self.parameters) if parameter.mutated]
-            Recorder(trace, symbols, mutated, f"{self.name}{place_of(self.body)}", may_alias).record(returned)
+            Recorder(trace, symbols, mutated, f"{self.name}{place_of(self.body)}", dialect).record(returned)
         trace.guard_caught_failures()
         # A `backward` often writes its gradients over what it is given.
         if is_gradient and (written := written_arguments(trace) - trace.choices.cloned):

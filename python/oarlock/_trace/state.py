@@ -91,6 +91,15 @@ class View(NamedTuple):
     strides: tuple[Expr, ...]
 
 
+class Transposed(NamedTuple):
+    """As in `crates/runtime/src/plan/transposed.rs`."""
+
+    result: int
+    buffer: int
+    order: tuple[int, ...]
+    steps: list[int]
+
+
 class Apart(NamedTuple):
     """A call fails if the two share memory."""
 
@@ -147,6 +156,7 @@ class Trace:
     structure: tuple[str, tuple[Expr, ...]] | None = None
     # The positions of the results that have axis 1 innermost.
     channels_last: list[int] = dataclasses.field(default_factory=list)
+    transposed: list[Transposed] = dataclasses.field(default_factory=list)
     # Whether launches are left out, when only the results matter.
     skips_launches: bool = False
     # The numbers that were put into text.
@@ -226,7 +236,12 @@ class Trace:
             it and (it if it[0].kind == "argument" else (self.buffers[it[0].number].dtype, it[1]))
             for it in self.results
         )
-        return *formulas, *self.channels_last, self.structure and self.structure[0]
+        return (
+            *formulas,
+            *self.channels_last,
+            *((it.result, it.order) for it in self.transposed),
+            self.structure and self.structure[0],
+        )
 
     def assume(self, condition: Condition) -> None:
         expr, low, high = condition[:3]

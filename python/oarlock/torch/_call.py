@@ -8,6 +8,7 @@ from torch.utils._device import DeviceContext
 
 from .. import _native
 from .._op import Op, shortcuts
+from .._results import eager_tensors
 from . import _gradients, _library, _shapes
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -71,6 +72,7 @@ _caller = _native.TorchCaller(
 )
 call = _caller.call
 shortcuts.update(dict.fromkeys(PLAIN, _caller.call_as_given))
+eager_tensors.update(PLAIN)
 
 
 def _call_in_mode(op: Op, arguments: tuple[Any, ...]) -> list[Any]:

@@ -72,4 +72,5 @@ def _formulas(op: Op, hints: tuple[Any, ...]) -> object:
     guards = [it["guard"] for it in plan["nodes"] if "guard" in it and plan["results_vary"]]
     nesting = (it := plan.get("structure")) and (it["text"], list(map(formula, it["numbers"])))
     bounds = [(formula(it["value"]), it["low"], it["high"]) for it in guards]
-    return list(map(described, plan["results"])), plan["channels_last"], bounds, nesting
+    orders = plan["channels_last"], [(it["result"], it["order"]) for it in plan.get("transposed", ())]
+    return list(map(described, plan["results"])), orders, bounds, nesting

@@ -51,13 +51,16 @@ def new_results(op: Op, arguments: Sequence[Any]) -> list[torch.Tensor]:
         raise ValueError(f"{op.name}: {name} is on {stray[0].device}, but the first tensor on {like.device}")
     plan = json.loads(op._native.plan(hints(arguments)))
     value = _evaluator(plan, arguments, plan["results_vary"])
-    results = []
+    results, orders = [], {it["result"]: it["order"] for it in plan.get("transposed", ())}
     for position, result in enumerate(plan["results"]):
         if isinstance(result, dict) and "buffer" in result:
             buffer, sizes = result["buffer"]
             shape, dtype = list(map(value, sizes)), getattr(torch, plan["buffers"][buffer]["dtype"])
             if position in plan["channels_last"]:
-                strides = like.new_empty([shape[0], *shape[2:], shape[1]]).movedim(-1, 1).stride()
+                orders.setdefault(position, [0, *range(2, len(shape)), 1])
+            if order := orders.get(position):
+                dense = like.new_empty([shape[axis] for axis in order]).stride()
+                strides = [dense[order.index(axis)] for axis in range(len(shape))]
                 results.append(like.new_empty_strided(shape, strides, dtype=dtype))
             else:
                 results.append(like.new_empty(shape, dtype=dtype))

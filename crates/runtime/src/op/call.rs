@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use oarlock_abi::Watch;
 use oarlock_trace::{Details, Kind};
+use smallvec::SmallVec;
 
 use super::marks::Marks;
 use super::placement::Placement;
@@ -96,10 +97,21 @@ impl<'a> Call<'a> {
         matches!(self.variant.plan.results.get(output), Some(Returned::Buffer(..)))
     }
 
-    /// Whether that output is dense with axis 1 innermost. The caller brings it as if it were row-major.
+    /// Those of a new output of this shape, in a call that keeps formats. The caller brings it as if it were row-major.
     #[doc(hidden)]
-    pub fn is_channels_last(&self, output: usize) -> bool {
-        self.variant.plan.channels_last.contains(&output)
+    pub fn strides(&self, output: usize, shape: &[i64]) -> SmallVec<[i64; 8]> {
+        let (plan, rank) = (&self.variant.plan, shape.len());
+        let order: SmallVec<[usize; 8]> = match plan.transposed.iter().find(|it| it.result == output) {
+            Some(it) => it.order[..].into(),
+            None if plan.channels_last.contains(&output) => [0].into_iter().chain(2..rank).chain([1]).collect(),
+            None => (0..rank).collect(),
+        };
+        let (mut strides, mut step) = (SmallVec::from_elem(0, rank), 1_i64);
+        for &axis in order.iter().rev() {
+            strides[axis] = step;
+            step = step.saturating_mul(shape[axis].max(1));
+        }
+        strides
     }
 
     /// What the call first asks of its allocator, if its outputs are aligned to 16 bytes.

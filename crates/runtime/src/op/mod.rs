@@ -83,6 +83,14 @@ struct Variant {
     plan: Plan,
     /// One for each launch of the plan.
     launches: Vec<Launchable>,
+    /// For a caller that takes transposed results as they are, if there are any.
+    without_transposing: Option<Box<Variant>>,
+}
+
+impl Variant {
+    fn in_formats(&self, keeps_formats: bool) -> &Variant {
+        self.without_transposing.as_deref().filter(|_| keeps_formats).unwrap_or(self)
+    }
 }
 
 struct Launchable {
@@ -170,7 +178,7 @@ impl Op {
         self.prepare_in_formats(arguments, false)
     }
 
-    /// With `keeps_formats`, an op may take and return tensors in channels-last order: see [`Call::is_channels_last`].
+    /// With `keeps_formats`, an op may take channels-last tensors, and return ones with other [`Call::strides`].
     #[doc(hidden)]
     pub fn prepare_in_formats<'a>(&'a self, arguments: &[Value<'a>], keeps_formats: bool) -> Result<Call<'a>, Error> {
         let values = self.signature.bind(arguments, 0)?;
@@ -179,7 +187,7 @@ impl Op {
         context.channels_last = if keeps_formats { self.channels_last(&values) } else { 0 };
         let (variant, numbers, verdict) = self.choose(&values, &mut context)?;
         self.leave_nesting(&variant.plan, &numbers, verdict);
-        Call::new(self, variant, values, numbers, placement, &context)
+        Call::new(self, variant.in_formats(keeps_formats), values, numbers, placement, &context)
     }
 
     /// [`Op::prepare`], then [`Call::run`].
@@ -258,8 +266,16 @@ impl Op {
 
     /// Returns the variant's index.
     pub(crate) fn add(&self, plan: Plan) -> Result<usize, String> {
+        let mut variant = self.variant(plan)?;
+        if !variant.plan.transposed.is_empty() {
+            variant.without_transposing = Some(Box::new(self.variant(variant.plan.without_transposing()?)?));
+        }
+        self.has_structure.fetch_or(variant.plan.structure.is_some(), Relaxed);
+        Ok(self.variants.push(variant))
+    }
+
+    fn variant(&self, plan: Plan) -> Result<Variant, String> {
         plan.validate(&self.signature)?;
-        self.has_structure.fetch_or(plan.structure.is_some(), Relaxed);
         let mut shared = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
         let Shared { builds, choices } = &mut *shared;
         let launches = plan.launches().map(|launch| Launchable {
@@ -270,7 +286,7 @@ impl Op {
                 .collect(),
             choices: choices.entry(launch.id.clone()).or_default().clone(),
         });
-        Ok(self.variants.push(Variant { launches: launches.collect(), plan }))
+        Ok(Variant { launches: launches.collect(), plan, without_transposing: None })
     }
 }
 

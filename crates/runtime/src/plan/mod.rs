@@ -5,6 +5,7 @@
 mod describe;
 mod evaluate;
 mod signature;
+mod transposed;
 mod validate;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ pub use evaluate::Context;
 pub(crate) use evaluate::{Numbers, Verdict};
 pub use signature::Value;
 pub(crate) use signature::{Constant, Kind, Signature};
+use transposed::Transposed;
 
 use crate::DType;
 
@@ -38,6 +40,8 @@ pub(crate) struct Plan {
     /// The results that are not row-major, but have axis 1 innermost.
     #[serde(default)]
     pub channels_last: Vec<usize>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub transposed: Vec<Transposed>,
     /// Whether another variant with the same patterns has other formulas for its results, if that is known.
     pub results_vary: Option<bool>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
