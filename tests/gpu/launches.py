@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import types
+import weakref
 import zipfile
 from pathlib import Path
 
@@ -526,3 +527,16 @@ def test_selftest_tells_a_right_device_from_a_wrong_one(drivers, monkeypatch, ca
     monkeypatch.setattr(drivers["hip"], "run", lambda *_: None)
     assert selftest.selftest() == 1
     assert capsys.readouterr().out.count("FAILED: result 0 differs from the CPU's") == passed // 2
+
+
+def test_a_first_call_keeps_none_of_its_arguments(drivers):
+    """CUDA graphs in `torch.compile` refuse a tensor that outlives the call. The first config here does not compile."""
+
+    def call(op, array):
+        x = DeviceArray.of(array, ("hip", 0))
+        op(x)
+        return weakref.ref(x)
+
+    kept = call(oarlock.op(norm.function), X), call(reversal(128, 1), np.arange(100.0))
+    gc.collect()
+    assert [it() for it in kept] == [None, None]

@@ -32,7 +32,7 @@ pub fn internal(reason: impl Display) -> PyErr {
 
 /// PyO3 would raise a panic as a `BaseException`, which `except Exception` misses.
 pub fn guard<T>(body: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
+    catch_unwind(AssertUnwindSafe(|| crate::source::forgetting_raised(body))).unwrap_or_else(|panic| {
         let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Err(internal(message.unwrap_or("a panic")))
     })

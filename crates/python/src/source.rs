@@ -32,6 +32,16 @@ pub fn exception(error: Error) -> PyErr {
     raised.map_or_else(|| errors::from_runtime(error), |(_, exception)| exception)
 }
 
+/// Runs a call from Python, and then drops the exceptions that the runtime got past, such as that of a config which does
+/// not fit. Their tracebacks hold the callers' frames, and so the call's tensors.
+pub fn forgetting_raised<T>(call: impl FnOnce() -> T) -> T {
+    let earlier = RAISED.with_borrow(Vec::len);
+    let result = call();
+    // Dropping them runs Python code, so it happens outside the borrow.
+    drop(RAISED.with_borrow_mut(|raised| (raised.len() > earlier).then(|| raised.split_off(earlier))));
+    result
+}
+
 fn stand_in(jit: &Bound<PyAny>, exception: PyErr) -> Error {
     let is_unusable = jit.call_method1("is_unusable", (exception.value(jit.py()),)).and_then(|it| it.is_truthy());
     carry(if is_unusable.unwrap_or(false) { Error::NotCovered } else { Error::Argument }, exception)
