@@ -111,6 +111,22 @@ def test_random_shapes_in_int8(dim, dtype, is_causal):
         assert_int8_close(got, defined(q, k, v, **options), (q.shape, k.shape))
 
 
+@pytest.mark.parametrize(("dim", "dtype"), [(64, F16), (128, F16), (128, BF16), (256, F16)])
+def test_int8_is_close_where_rounding_loses_nothing(dim, dtype):
+    """At small and large gains, and with keys that share a scale or do not."""
+    for most, scale in (127, 2e-5), (127, 1e-3), (3, 0.01), (3, 0.05):
+        for has_outliers in False, True:
+            q, k, v = inputs(400, 1000, dim, dtype, batch=6, heads=12)
+            for x, column in (q, 0), (k, 1):
+                x.copy_(torch.randint_like(x, -most, most + 1))
+                x[..., :2] = 0
+                x[..., column] = 127
+            if has_outliers:
+                k[:, :, 300:700:50] *= 4
+            got, want = int8_attention(q, k, v, sm_scale=scale, smooth_k=False), defined(q, k, v, sm_scale=scale)
+            assert (got - want).norm() <= 0.005 * want.norm(), (most, scale, has_outliers)
+
+
 VIEWS = {
     "cache": lambda x: torch.cat([x, torch.full_like(x, torch.nan)], 2)[:, :, : x.shape[2]],
     "wider": lambda x: torch.cat([x, torch.full_like(x, torch.nan)], 3)[..., : x.shape[3]],
