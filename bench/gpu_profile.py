@@ -1,6 +1,6 @@
 """Measure how much a recording slows a step that the GPU bounds, and what it adds to a launch.
 
-Each is timed in new processes, with and without `oarlock profile` by turns, since CUPTI stays in a process for good.
+CUPTI stays in a process for good, so each way has a process of its own. They take turns, and the median counts.
 """
 
 import argparse
@@ -10,58 +10,66 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 UNET = Path(__file__).parents[1] / "examples" / "profile" / "unet.py"
 WAYS = {"plain": [], "recorded": ["--"], "recorded with --no-operators": ["--no-operators", "--"]}
 
 
-def measure(batch: int) -> dict[str, float]:
-    """Microseconds."""
+def serve(batch: int) -> None:
+    """Answers each line of its input with the microseconds of each case."""
     import torch
     from oarlock import ops
 
     unet = runpy.run_path(str(UNET))
-
-    def median(call: Callable[[], object], calls: int) -> float:
-        times = []
-        for _ in range(9):
+    x = torch.ones(1, 256, device="cuda" if unet["ON_GPU"] else "cpu")
+    cases = {"PyTorch's launch": (x.neg_, 2000), "Oarlock's launch": (lambda: ops.rms_norm(x), 2000)}
+    for name in ["eager step", "graph step"][: 1 + unet["ON_GPU"]]:
+        cases[name] = unet["make_step"](batch, name == "graph step"), 3
+    for _ in sys.stdin:
+        times = {}
+        for name, (call, calls) in cases.items():
             unet["wait"]()
             start = time.perf_counter()
             for _ in range(calls):
                 call()
             unet["wait"]()
-            times.append((time.perf_counter() - start) / calls * 1e6)
-        return statistics.median(times)
+            times[name] = (time.perf_counter() - start) / calls * 1e6
+        print(json.dumps(times), flush=True)
 
-    x = torch.ones(1, 256, device="cuda" if unet["ON_GPU"] else "cpu")
-    times = {"PyTorch's launch": median(x.neg_, 2000), "Oarlock's launch": median(lambda: ops.rms_norm(x), 2000)}
-    for name in ["eager step", "graph step"][: 1 + unet["ON_GPU"]]:
-        times[name] = median(unet["make_step"](batch, name == "graph step"), 3)
+
+def start(options: list[str], batch: int) -> subprocess.Popen[str]:
+    recorder = [sys.executable, "-m", "oarlock", "profile", *options] if options else []
+    command, pipe = [*recorder, sys.executable, __file__, "--serve", f"--batch={batch}"], subprocess.PIPE
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True)
+
+
+def measure(process: subprocess.Popen[str]) -> dict[str, float]:
+    assert process.stdin and process.stdout
+    print(file=process.stdin, flush=True)
+    times: dict[str, float] = json.loads(process.stdout.readline() or sys.exit(process.communicate()[1]))
     return times
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--batch", type=int, default=16, help="enough that the eager step takes the graph's time")
-    parser.add_argument("--turns", type=int, default=2)
-    parser.add_argument("--measure", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--batch", type=int, default=16, help="the host bounds an eager step that is slower than the graph")
+    parser.add_argument("--turns", type=int, default=11)
+    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.measure:
-        return print(json.dumps(measure(args.batch)))
-    results: dict[str, list[dict[str, float]]] = {way: [] for way in WAYS}
-    for way, options in [*WAYS.items()] * args.turns:
-        recorder = [sys.executable, "-m", "oarlock", "profile", *options] if options else []
-        command = [*recorder, sys.executable, __file__, "--measure", f"--batch={args.batch}"]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode or "no GPU times" in done.stderr or "were dropped" in done.stderr:
-            sys.exit(done.stderr)
-        results[way].append(json.loads(done.stdout.splitlines()[-1]))
-    for case in results["plain"][0]:
-        least = {way: min(turn[case] for turn in turns) for way, turns in results.items()}
-        plain = least.pop("plain")
-        costs = (f"{way} {it - plain:+.2f} us ({it / plain - 1:+.1%})" for way, it in least.items())
+    if args.serve:
+        return serve(args.batch)
+    processes = {way: start(options, args.batch) for way, options in WAYS.items()}
+    # The first turn waits for them to start.
+    _, *turns = ({way: measure(it) for way, it in processes.items()} for _ in range(1 + args.turns))
+    for process in processes.values():
+        report = process.communicate()[1]
+        if process.returncode or "no GPU times" in report or "were dropped" in report:
+            sys.exit(report)
+    for case in turns[0]["plain"]:
+        times = {way: statistics.median(turn[way][case] for turn in turns) for way in WAYS}
+        plain = times.pop("plain")
+        costs = (f"{way} {it - plain:+.2f} us ({it / plain - 1:+.1%})" for way, it in times.items())
         print(f"{case}: {plain:.2f} us; {'; '.join(costs)}")
 
 

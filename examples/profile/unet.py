@@ -21,7 +21,8 @@ def make_step(batch: int, as_graph: bool) -> Callable[[], object]:
     torch.manual_seed(0)
     widths, side, like = ((320, 640), 64, ("cuda", torch.float16)) if ON_GPU else ((64, 128), 16, ("cpu",))
     blocks = {"down_block_types": ["CrossAttnDownBlock2D"] * 2, "up_block_types": ["CrossAttnUpBlock2D"] * 2}
-    model = UNet2DConditionModel(block_out_channels=widths, layers_per_block=1, cross_attention_dim=768, **blocks)
+    with torch.device(like[0]):
+        model = UNet2DConditionModel(block_out_channels=widths, layers_per_block=1, cross_attention_dim=768, **blocks)
     oarlock.torch.optimize(model.to(*like).eval())
     for name, block in ("down", model.down_blocks), ("middle", [model.mid_block]), ("up", model.up_blocks):
         for part in block:

@@ -21,7 +21,7 @@ START = """() => {
     new Worker("engine_bundle.js").postMessage(channel.port1, [channel.port1]);
     window.port = channel.port2;
     window.replies = [];
-    port.onmessage = (event) => replies.push(...event.data);
+    port.onmessage = (event) => event.data.forEach((byte) => replies.push(byte));
     window.send = (bytes) => port.postMessage(Uint8Array.from(bytes));
 }"""
 PATHS = """
