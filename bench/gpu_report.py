@@ -40,7 +40,7 @@ def section(card: str, cases: dict[str, Any]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="+", type=Path, help="files from gpu.py --json; a case's last figures count")
+    parser.add_argument("runs", nargs="+", type=Path, help="files from gpu_run.py --json; a case's last figures count")
     runs = [json.loads(path.read_text()) for path in parser.parse_args().runs]
     if len(cards := sorted({run["card"] for run in runs})) > 1:
         parser.error(f"one table is for one card, but these runs are from {' and '.join(cards)}")
