@@ -54,6 +54,13 @@ def test_a_module_that_knows_only_pytorch_gets_its_views():
     assert (result.tolist(), result.stride()) == (x.permute(2, 0, 1).tolist(), (1, 12, 4)) and same is x
 
 
+def test_a_function_that_imports_oarlock_itself_keeps_that_dialect():
+    scope = {"torch": torch, "__name__": "script"}
+    exec("def make():\n    import oarlock\n    return lambda x: (oarlock.zeros_like(x).permute(2, 0, 1), x)", scope)
+    result, same = oarlock.op(scope["make"](), name="own")(x := torch.tensor(X))
+    assert result.is_contiguous() and same.data_ptr() != x.data_ptr()
+
+
 @pytest.mark.parametrize("damage", [{"result": 1}, {"buffer": 99}, {"order": [0, 0, 1]}, {"order": [0, 1]}])
 def test_a_damaged_plan_is_refused(damage, monkeypatch):
     def damaged(*args):

@@ -41,11 +41,11 @@ def reconsider(trace: "Trace") -> None:
 
 
 def is_foreign(body: Callable[..., Any]) -> bool:
-    """Whether its module imports nothing of Oarlock's, so that it cannot have been written for that dialect."""
+    """Whether neither it nor its module names anything of Oarlock's, so that it was not written for that dialect."""
     function = inspect.unwrap(body)
     if not hasattr(function, "__globals__") or is_library(function.__module__):
         return False
-    return "oarlock" not in map(framework_of, list(function.__globals__.values()))
+    return "oarlock" not in (*map(framework_of, list(function.__globals__.values())), *_names(function.__code__))
 
 
 def framework_of(value: Any) -> str | None:
