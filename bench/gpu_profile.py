@@ -53,9 +53,7 @@ def measure(process: subprocess.Popen[str]) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--batch", type=int, default=16, help="the host bounds an eager step that is slower than the graph"
-    )
+    parser.add_argument("--batch", type=int, default=16, help="raise it until an eager step takes the graph's time")
     parser.add_argument("--turns", type=int, default=11)
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()

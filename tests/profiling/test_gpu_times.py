@@ -225,6 +225,8 @@ def test_proton_is_led_to_the_copy_of_cupti_that_has_subscribed(tmp_path, variab
     {"with oarlock.profile(): " * in_block}gpu.launch('a'), gpu.wait()
     import ctypes, triton.profiler
     theirs = ctypes.CDLL(os.path.join(folder := triton.knobs.proton.cupti_lib_dir, "libcupti.so"))
+    with oarlock.profile(): pass
+    assert triton.knobs.proton.cupti_lib_dir == folder
     print(theirs._handle == cupti()._handle, theirs.stand_in_is_in_use(), folder)
     """
     done = (

@@ -153,11 +153,12 @@ def _supply_proton(module: Any, ranges: Any, replace: bool) -> None:
     recorder().oarlock_recorder_leave_cupti_to(b"Proton")
     attached = recorder().oarlock_recorder_attached_cupti
     attached.restype = ctypes.c_char_p
-    if path := attached():
-        # It opens only this name, which NVIDIA's wheels lack.
+    # It opens only this name, which NVIDIA's wheels lack.
+    theirs = os.path.join(os.environ.get("TRITON_CUPTI_LIB_PATH", ""), "libcupti.so")
+    if (path := attached()) and (ours := os.path.realpath(os.fsdecode(path))) != os.path.realpath(theirs):
         folder = os.environ["TRITON_CUPTI_LIB_PATH"] = tempfile.mkdtemp(prefix="oarlock-cupti-")
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
-        os.symlink(os.path.abspath(os.fsdecode(path)), os.path.join(folder, "libcupti.so"))
+        os.symlink(ours, os.path.join(folder, "libcupti.so"))
 
 
 _SUPPLIERS: dict[str, Callable[[Any, Any, bool], None]] = {
