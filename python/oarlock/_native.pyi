@@ -68,16 +68,25 @@ class Op:
 
 class Checks:
     def __init__(
-        self, checks: list[tuple[Callable[..., Any], tuple[Any, ...], Any]], is_same: Callable[[Any, Any], bool]
+        self,
+        checks: list[tuple[Callable[..., Any], tuple[Any, ...], Any]],
+        is_same: Callable[[Any, Any], bool],
+        contents: Callable[[Any], tuple[Any, ...]],
     ) -> None: ...
     def hold(self) -> bool: ...
 
-class Binder:
-    def __init__(self, names: list[str], positional: int, defaults: dict[str, Any]) -> None: ...
-
 class Routes:
-    def add(self, arguments: tuple[Any, ...], shortcut: Any, overload: Any) -> None: ...
-    def call(self, arguments: tuple[Any, ...]) -> Any: ...
+    def __len__(self) -> int: ...
+    def add(
+        self,
+        op: object,
+        overload: object,
+        caller: TorchCaller | PaddleCaller,
+        patterns: list[dict[str, Any]],
+        keywords: list[str],
+        sources: list[int | dict[str, Any]],
+    ) -> None: ...
+    def call(self, op: object, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any: ...
 
 class TorchCaller:
     def __init__(
@@ -86,16 +95,15 @@ class TorchCaller:
         forward_ad: dict[str, Any],
         profiler: dict[str, Any],
         is_grad_enabled: Callable[[], bool],
+        increment_versions: Callable[[tuple[Any, ...]], None],
         call_slowly: Callable[[Any, tuple[Any, ...]], list[Any]],
     ) -> None: ...
     def call(self, op: object, arguments: tuple[Any, ...]) -> list[Any]: ...
-    def call_as_given(self, op: object, given: tuple[Any, ...], keywords: dict[str, Any]) -> Any: ...
 
 class Probe:
     def __init__(self, function: Callable[[], str]) -> None: ...
     @property
     def value(self) -> str: ...
-    def call_as_given(self, op: object, given: tuple[Any, ...], keywords: dict[str, Any]) -> Any: ...
 
 class PaddleCaller:
     def __init__(
@@ -108,7 +116,6 @@ class PaddleCaller:
         call_slowly: Callable[[Any, tuple[Any, ...], bytes | None, BaseException | None], list[Any]],
     ) -> None: ...
     def call(self, op: object, arguments: tuple[Any, ...]) -> list[Any]: ...
-    def call_as_given(self, op: object, given: tuple[Any, ...], keywords: dict[str, Any]) -> Any: ...
 
 class VendorLibrary:
     name: str

@@ -20,8 +20,9 @@ from typing import Any
 from . import _native
 from ._frameworks import behind_custom_op, is_built_in, pytorch
 from ._opaque import OpaqueToPaddle
-from ._overloads import Interface, Overload, Template, accepts, are_leaves, written_function
+from ._overloads import Interface, Overload, Template, accepts, written_function
 from ._results import nest
+from ._routes import add_route, native_callers
 from ._signature import REQUIRED, Parameter, make_binder, python_signature
 from ._trace.watches import States
 
@@ -36,8 +37,6 @@ _MODULES = {
     "paddle": "oarlock.paddle._call",
 }
 _callers: dict[type, Caller] = {}
-# By the class of a call's first argument, native code that does all the rest of `Op.__call__`.
-shortcuts: dict[type, Callable[["Op", tuple[Any, ...], dict[str, Any]], Any]] = {}
 
 # By the class of a tensor that may have symbolic sizes, what gives the numbers among the results in their terms.
 _symbolic_nestings: dict[type, Callable[["Op", tuple[Any, ...]], Any]] = {}
@@ -62,9 +61,6 @@ class Op(OpaqueToPaddle):
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise ValueError(f"an op's name must be an ASCII identifier, not {name!r}; give one with name=")
         self._bind = interface.bind if interface else make_binder(name, python_signature(parameters))
-        defaults = {it.name: it.default for it in parameters if it.default is not REQUIRED}
-        positional = sum(not it.keyword_only for it in parameters)
-        self._binder = _native.Binder([it.name for it in parameters], positional, defaults)
         for field in ("__module__", "__doc__"):
             setattr(self, field, getattr(function, field, None))
         self.__module__ = self.__module__ or "oarlock"  # Paddle's SOT fails on None.
@@ -83,8 +79,10 @@ class Op(OpaqueToPaddle):
         self._interface = interface
         # By their own templates, and by those of the calls that they have taken.
         self._overloads: dict[Template, Op] = {}
-        self._routes: dict[Template, Op] = {}
-        self._routes_by_class = _native.Routes()
+        self._by_call: dict[Template, Op] = {}
+        self._routes = _native.Routes()
+        # The classes and keywords of calls that have no route, so that none is looked for again.
+        self._unrouted: set[tuple[object, ...]] = set()
         self._is_overloaded = not parameters
         # Of an overload.
         self._template: Template = None
@@ -108,31 +106,28 @@ class Op(OpaqueToPaddle):
 
             name = self._id if self._states is None else self._name_in_graphs.value
             return call_in_graph(name, *self._bind(*args, **kwargs))
-        if not self._is_overloaded:
-            # Trying costs a warm call nothing, and an argument of the wrong kind is refused before any kernel runs.
-            try:
-                shortcut = shortcuts.get(type(args[0])) if args and self._tensors[0] == 0 else None
-                if shortcut and (result := shortcut(self, args, kwargs)) is not NotImplemented:
-                    return result
-                arguments = self._bind(*args, **kwargs)
-                caller = _callers.get(type(arguments[self._tensors[0]])) or self._find_caller(arguments)
-                results = caller(self, arguments)
-                is_plain = len(results) == 1 and not self._native.has_structure
-                return results[0] if is_plain else self._nest(arguments, results)
-            except TypeError as error:
-                if not self._interface or self._interface.is_declared(
-                    self._interface.flatten(_bound(self, args, kwargs, error))[0]
-                ):
-                    raise
-        bound = self._bind(*args, **kwargs)
-        if (result := self._routes_by_class.call(bound)) is not NotImplemented:
-            return result
-        overload, leaves = self._resolve(bound)
+        # Trying costs a warm call nothing, and an argument of the wrong kind is refused before any kernel runs.
+        try:
+            if (result := self._routes.call(self, args, kwargs)) is not NotImplemented:
+                return result
+            if not self._is_overloaded:
+                return self._call(self, self._bind(*args, **kwargs), args, kwargs)
+        except TypeError as error:
+            interface = self._interface
+            if not interface or interface.is_declared(interface.flatten(_bound(self, args, kwargs, error))[0]):
+                raise
+        overload, leaves = self._resolve(self._bind(*args, **kwargs))
         self._is_overloaded = True
-        is_routed_by_class = overload is not self and overload._tensors and are_leaves(bound)
-        if is_routed_by_class and (shortcut := shortcuts.get(type(bound[overload._tensors[0]]))):
-            self._routes_by_class.add(bound, shortcut, overload)
-        return overload._nest(leaves, overload._find_caller(leaves)(overload, leaves))
+        return self._call(overload, leaves, args, kwargs)
+
+    def _call(self, overload: "Op", leaves: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        caller = _callers.get(type(leaves[overload._tensors[0]])) or overload._find_caller(leaves)
+        results = caller(overload, leaves)
+        is_plain = len(results) == 1 and not overload._native.has_structure
+        result = results[0] if is_plain else overload._nest(leaves, results)
+        if type(leaves[overload._tensors[0]]) in native_callers:
+            add_route(self, overload, leaves, args, kwargs)
+        return result
 
     def _nest(self, arguments: tuple[Any, ...], results: list[Any]) -> Any:
         """Directly after the call."""
@@ -148,7 +143,7 @@ class Op(OpaqueToPaddle):
         if not (interface := self._interface):
             return self, bound
         template, leaves = interface.flatten(bound)
-        if overload := self._routes.get(template):
+        if overload := self._by_call.get(template):
             return overload, leaves
         if self._parameters and interface.is_declared(template):
             return self, leaves
@@ -163,7 +158,7 @@ class Op(OpaqueToPaddle):
             if not (overload := self._overloads.get(interface.canonical(template)) or next(fitting, None)):
                 known = " or ".join(map(interface.describe, self._overloads))
                 raise TypeError(f"{self.name} was exported for {known}, and not for {interface.describe(template)}")
-        return self._routes.setdefault(template, overload), leaves
+        return self._by_call.setdefault(template, overload), leaves
 
     def _overload(self, template: Template, constants: dict[str, Any]) -> "Op":
         assert self._interface and self._function
@@ -279,7 +274,7 @@ class Op(OpaqueToPaddle):
                         f"{self.name} cannot take PyTorch's tensors while Paddle's compat mode hides PyTorch"
                     )
                 found: Caller = importlib.import_module(module).call
-                if package == "torch" and kind not in shortcuts:
+                if package == "torch" and kind not in native_callers:
                     _symbolic_nestings[kind] = importlib.import_module("oarlock.torch._shapes").nesting
                 return _callers.setdefault(kind, found)
         if hasattr(kind, "__dlpack__"):

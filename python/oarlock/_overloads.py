@@ -12,7 +12,7 @@ import itertools
 import numbers
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from . import TraceError
@@ -141,8 +141,7 @@ class Interface:
 
     def to_json(self) -> dict[str, Any]:
         def default(value: Any) -> object:
-            leaves: list[Any] = []
-            template = _flatten(value, leaves, None)
+            template, leaves = flatten_value(value)
             is_plain = "tensor" not in (kind for _, kind in _named_leaves(template, ""))
             return (
                 [template, list(map(constant_to_json, leaves))] if is_plain and "record" not in str(template) else None
@@ -164,9 +163,9 @@ class Interface:
         )
 
 
-def are_leaves(bound: Iterable[Any]) -> bool:
-    """Whether any arguments of the same classes are passed on as they are, with the same template."""
-    return all(type(it) in _LEAVES for it in bound)
+def flatten_value(value: Any) -> tuple[Template, list[Any]]:
+    leaves: list[Any] = []
+    return _flatten(value, leaves, None), leaves
 
 
 def written_function(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -190,10 +190,14 @@ def test_a_gradient_that_cannot_be_had_is_an_error():
 
 def test_autograd_notices_a_write_in_place():
     a, saved = torch.ones(3, requires_grad=True), torch.arange(3.0)
-    product = a * saved
-    reverse_into(saved.clone(), saved)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        product.sum().backward()
+    for _ in "cold", "warm":
+        product = a * saved
+        reverse_into(saved.clone(), saved)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            product.sum().backward()
+    with torch.inference_mode():
+        reverse_into(saved, unversioned := torch.zeros(3))
+    assert unversioned.tolist() == saved.flip(0).tolist()
 
 
 # Inductor's C++ backend takes a minute to start.

@@ -133,6 +133,16 @@ def a_bound_method():
     return (settings := Settings()).method, setting(settings)
 
 
+def a_replaced_method():
+    holder, twins = types.SimpleNamespace(), {size: Settings(size) for size in (2, 3)}
+    return lambda: holder.method(), lambda size: setting(holder, "method")(twins[size].method)
+
+
+def a_set_read_whole():
+    items = set()
+    return lambda: max(items), lambda size: items.clear() or items.add(size)
+
+
 def a_partial_and_a_default():
     table = {}
     return functools.partial(lambda given, default=table: given["a"] + default["b"], table), (

@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import functools
 import pickle
+import sys
 
 import numpy as np
 import oarlock
@@ -94,6 +95,53 @@ def test_warm_calls_keep_to_the_overloads_of_their_arguments(convert):
         for other, added in (2, 2), (0.5, 0.5), (convert([4.0]), 4), (None, 0):
             assert op(convert(x), other).tolist() == [1 + added]
             assert op(convert(x), scale=3, other=other).tolist() == [3 + added]
+
+
+@pytest.mark.parametrize(("convert", "kinds"), [(torch.tensor, torch), (paddle.to_tensor, paddle)])
+def test_warm_calls_tell_dtypes_constants_sequences_and_keywords_apart(convert, kinds):
+    @oarlock.op
+    def mix(x, terms=(1,), *more, dtype=torch.float32, mode=Mode.UP, **digits):
+        number = sum(digit * 10**place for place, digit in enumerate([*more, *digits.values()]))
+        return (x * mode.value + sum(terms) + number).to(dtype)
+
+    x = convert([1.5])
+    calls = [
+        ((), {}, 2.5),
+        (((2, 3),), {}, 6.5),
+        (((2, 3, 4),), {}, 10.5),
+        (((2, 0.25),), {}, 3.75),
+        (((x, 2),), {}, 5),
+        (([], 1, 2), {}, 22.5),
+        ((), {"dtype": kinds.int32}, 2),
+        ((), {"dtype": kinds.float64}, 2.5),
+        ((), {"mode": Mode.DOWN}, -0.5),
+        ((), {"mode": Mode.UP}, 2.5),
+        ((), {"a": 1, "b": 2}, 23.5),
+        ((), {"b": 2, "a": 1}, 14.5),
+    ]
+    for _ in range(3):
+        assert [mix(x, *args, **kwargs).item() for args, kwargs, _ in calls] == [want for *_, want in calls]
+    assert len(mix._routes) >= 9
+
+
+def test_a_warm_call_runs_no_python_but_the_ops_own_frame():
+    class Backend:
+        def gain(self):
+            return len(names)
+
+    backend, names, frames = Backend(), {"a", "b"}, []
+
+    @oarlock.op(mutates=["out"])
+    def scale(x, out, sizes, dtype=torch.float16, **options):
+        out.copy_(x.to(dtype) * backend.gain() * sum(sizes))
+
+    x, out = torch.ones(2), torch.zeros(2)
+    scale(x, out, (1, 1), verbose=False)
+    sys.setprofile(lambda frame, event, _: event == "call" and frames.append(frame.f_code.co_name))
+    scale(x, out, (1, 2), verbose=False)
+    sys.setprofile(None)
+    assert out.tolist() == [6, 6]
+    assert set(frames) <= {"__call__", "is_dynamo_compiling"}
 
 
 def test_records_objects_and_devices_as_arguments(tmp_path):

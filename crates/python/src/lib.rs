@@ -1,7 +1,6 @@
 //! `oarlock._native`: glue between Python objects and the compiler and runtime. `_native.pyi` has its types.
 
 mod array;
-mod binder;
 mod builtin;
 mod checks;
 mod dlpack;
@@ -47,8 +46,8 @@ mod _native {
     use crate::recording::{PyTrace, close_spool, create_spool, refresh_listeners};
     #[pymodule_export]
     use crate::{
-        binder::Binder, checks::Checks, kernel::Kernel, launcher::Launcher, op::Bundle, op::Op, paddle::PaddleCaller,
-        routes::Routes, source::Probe, torch_caller::TorchCaller,
+        checks::Checks, kernel::Kernel, launcher::Launcher, op::Bundle, op::Op, paddle::PaddleCaller, routes::Routes,
+        source::Probe, torch_caller::TorchCaller,
     };
 
     #[pymodule_export]

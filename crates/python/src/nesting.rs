@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use oarlock_runtime::Nesting;
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyTuple};
+use pyo3::types::PyTuple;
 
 /// The function of `_results.py` for each structure that an op has returned, by the address of its text and its certainty.
 #[derive(Default)]
@@ -14,7 +14,7 @@ impl Builders {
     pub fn nest<'py>(
         &self,
         nesting: Nesting,
-        results: &Bound<'py, PyList>,
+        results: &Bound<'py, PyTuple>,
         arguments: &Bound<'py, PyTuple>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = arguments.py();

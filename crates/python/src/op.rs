@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use oarlock_runtime::{DType, DeviceId, Output, Temporaries, Tensor, Value};
-use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
+use pyo3::{IntoPyObjectExt, intern};
+use smallvec::SmallVec;
 
 use crate::errors::{self, guard, with_context};
 use crate::nesting::Builders;
@@ -15,6 +16,9 @@ use crate::pointer::Kind;
 use crate::source::{Jit, exception};
 use crate::torch::{CachingAllocator, Torch};
 use crate::values::{self, Role, Values};
+
+/// A call's tensors, with `None` where the op returns that.
+pub type Results<'py> = SmallVec<[Bound<'py, PyAny>; 4]>;
 
 #[pyclass(frozen, module = "oarlock._native")]
 pub struct Bundle(oarlock_runtime::Bundle);
@@ -100,12 +104,12 @@ impl Op {
             let stream = if has_stream { first.getattr("stream")?.extract()? } else { 0 };
             // SAFETY: the arrays describe their own memory, which `arguments` and `results` keep alive.
             py.detach(|| unsafe { call.run(&outputs, stream) }).map_err(exception)?;
-            Ok(results)
+            PyList::new(py, results)
         })
     }
 
     fn call_torch<'py>(&self, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyList>> {
-        guard(|| self.run_torch(arguments, &self.values(arguments, false)?))
+        guard(|| PyList::new(arguments.py(), self.run_torch(arguments, &self.values(arguments, false)?)?))
     }
 
     /// Each item is `None`, the index of an in-place argument, or a shape and a dtype.
@@ -163,19 +167,15 @@ impl Op {
     }
 
     /// What the op returns, directly after a call on real tensors.
-    pub fn nest<'py>(
-        &self,
-        results: &Bound<'py, PyList>,
-        arguments: &Bound<'py, PyTuple>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let op = self.op()?;
+    pub fn nest<'py>(&self, mut results: Results<'py>, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
+        let (py, op) = (arguments.py(), self.op()?);
         if let Some(nesting) = op.has_structure().then(|| op.take_nesting()).flatten() {
-            return self.builders.nest(nesting, results, arguments);
+            return self.builders.nest(nesting, &PyTuple::new(py, results)?, arguments);
         }
         match results.len() {
-            0 => Ok(results.py().None().into_bound(results.py())),
-            1 => results.get_item(0),
-            _ => Ok(results.to_tuple().into_any()),
+            0 => Ok(py.None().into_bound(py)),
+            1 => Ok(results.remove(0)),
+            _ => Ok(PyTuple::new(py, results)?.into_any()),
         }
     }
 
@@ -183,7 +183,7 @@ impl Op {
         self.parameters.iter().map(|parameter| parameter.1)
     }
 
-    pub fn run_torch<'py>(&self, arguments: &Bound<'py, PyTuple>, values: &Values) -> PyResult<Bound<'py, PyList>> {
+    pub fn run_torch<'py>(&self, arguments: &Bound<'py, PyTuple>, values: &Values) -> PyResult<Results<'py>> {
         let py = arguments.py();
         let (torch, values) = (Torch::get(py)?, values.borrow());
         let call = self.op()?.prepare_in_formats(&values, true).map_err(exception)?;
@@ -191,7 +191,7 @@ impl Op {
         let (wanted, factory) = (call.outputs(), torch.factory(&first, layout.device)?);
         let (results, outputs) = bring(arguments, &wanted, layout.device, |position, dtype, shape| {
             let result = factory.empty(dtype, shape, &call.strides(position, shape))?;
-            Ok((torch.data_ptr.call(&result)?.extract()?, result))
+            Ok((torch.address(&result)?, result))
         })?;
         let stream = torch.stream(py, layout.device)?;
         let mut allocator = match layout.device {
@@ -229,6 +229,11 @@ impl Op {
     }
 }
 
+/// That of an `oarlock._op.Op`.
+pub fn native<'py>(op: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Op>> {
+    Ok(op.getattr(intern!(op.py(), "_native"))?.cast_into_exact()?)
+}
+
 /// It says where the call runs.
 fn first_tensor<'a, 'py>(
     arguments: &Bound<'py, PyTuple>,
@@ -248,9 +253,9 @@ fn bring<'a, 'py>(
     wanted: &'a [Output],
     device: DeviceId,
     allocate: impl Fn(usize, DType, &[i64]) -> PyResult<(u64, Bound<'py, PyAny>)>,
-) -> PyResult<(Bound<'py, PyList>, Vec<Option<Tensor<'a>>>)> {
+) -> PyResult<(Results<'py>, SmallVec<[Option<Tensor<'a>>; 2]>)> {
     let py = arguments.py();
-    let (results, mut outputs) = (PyList::empty(py), Vec::with_capacity(wanted.len()));
+    let (mut results, mut outputs) = (Results::new(), SmallVec::with_capacity(wanted.len()));
     for (position, output) in wanted.iter().enumerate() {
         let (result, tensor) = match *output {
             Output::New(dtype, ref shape) => {
@@ -260,7 +265,7 @@ fn bring<'a, 'py>(
             Output::Argument(index) => (arguments.get_item(index)?, None),
             _ => (py.None().into_bound(py), None),
         };
-        results.append(result)?;
+        results.push(result);
         outputs.push(tensor);
     }
     Ok((results, outputs))

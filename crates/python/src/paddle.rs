@@ -9,7 +9,6 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
 use smallvec::SmallVec;
 
-use crate::binder::call_as_given;
 use crate::errors::guard;
 
 /// Keeps Paddle's SOT, if it is on, from translating the Python that `work` runs: an op's own, and Triton's.
@@ -91,19 +90,10 @@ impl PaddleCaller {
     fn call<'py>(&self, op: &Bound<'py, PyAny>, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
         guard(|| self.try_shortcut(op, arguments))
     }
-
-    fn call_as_given<'py>(
-        &self,
-        op: &Bound<'py, PyAny>,
-        given: &Bound<'py, PyTuple>,
-        keywords: &Bound<'py, PyDict>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        call_as_given(op, given, keywords, |_, arguments| Ok(self.try_shortcut(op, arguments)?.cast_into()?))
-    }
 }
 
 impl PaddleCaller {
-    fn try_shortcut<'py>(
+    pub fn try_shortcut<'py>(
         &self,
         op: &Bound<'py, PyAny>,
         arguments: &Bound<'py, PyTuple>,

@@ -20,13 +20,14 @@ pub struct Torch {
     exchange: Option<Exchange>,
     /// `torch._C`.
     native: Py<PyAny>,
-    pub data_ptr: Method,
+    data_ptr: Method,
     pub is_neg: Method,
     untyped_storage: Method,
     storage_bytes: Method,
     storage_offset: Method,
     /// `None` in a build with no GPU support.
     current_gpu: Option<Builtin>,
+    current_stream: PyOnceLock<Py<PyAny>>,
     empty_on_cpu: Py<PyAny>,
     empty_on_gpu: Py<PyAny>,
     /// By [`DType`]. An earlier release lacks some.
@@ -54,6 +55,7 @@ impl Torch {
                 storage_bytes: Method::new(&[&module.getattr("UntypedStorage")?.call0()?], "nbytes")?,
                 storage_offset: Method::new(&samples, "storage_offset")?,
                 current_gpu: native.getattr_opt("_cuda_getDevice")?.map(Builtin::new),
+                current_stream: PyOnceLock::new(),
                 exchange: Exchange::of(&tensor),
                 plain_classes: [tensor.unbind(), parameter.unbind()],
                 empty_on_cpu: empty_on_cpu.unbind(),
@@ -89,18 +91,24 @@ impl Torch {
         Ok(if is_cuda { DeviceId::Cuda(index) } else { DeviceId::Hip(index) })
     }
 
+    pub fn address(&self, tensor: &Bound<PyAny>) -> PyResult<u64> {
+        natural(&self.data_ptr.call(tensor)?)
+    }
+
     pub fn stream(&self, py: Python, device: DeviceId) -> PyResult<u64> {
         let (DeviceId::Cuda(index) | DeviceId::Hip(index)) = device else { return Ok(0) };
         // What Triton and Inductor call; `torch.cuda.current_stream` takes microseconds to wrap it.
-        self.native.bind(py).call_method1(intern!(py, "_cuda_getCurrentRawStream"), (index,))?.extract()
+        let current =
+            self.current_stream.get_or_try_init(py, || self.native.getattr(py, "_cuda_getCurrentRawStream"))?;
+        natural(&current.bind(py).call1((index,))?)
     }
 
     /// Sharding frees a parameter's storage between uses, and leaves its shape as it was.
     pub fn check_storage(&self, tensor: &Bound<PyAny>, layout: &Tensor) -> PyResult<()> {
         let Some(span) = layout.span().filter(|span| !span.is_empty()) else { return Ok(()) };
         let storage = self.untyped_storage.call(tensor)?;
-        let bytes: u64 = self.storage_bytes.call(&storage)?.extract()?;
-        let offset: u64 = self.storage_offset.call(tensor)?.extract()?;
+        let bytes = natural(&self.storage_bytes.call(&storage)?)?;
+        let offset = natural(&self.storage_offset.call(tensor)?)?;
         let needed = offset * layout.dtype.bytes() + (span.end - span.start);
         if needed <= bytes {
             return Ok(());
@@ -128,6 +136,11 @@ impl Torch {
         let cell = &self.dtypes[dtype as usize];
         Ok(cell.get_or_try_init(py, || self.module.getattr(py, dtype.name()))?.bind(py).clone())
     }
+}
+
+/// Python converts to a signed integer several times as fast.
+fn natural(number: &Bound<PyAny>) -> PyResult<u64> {
+    Ok(number.extract::<i64>()? as u64)
 }
 
 pub struct Factory<'a, 'py> {
@@ -175,7 +188,7 @@ impl CachingAllocator {
 
     fn take(&self, factory: &Factory, bytes: u64) -> PyResult<u64> {
         let block = factory.empty(DType::UInt8, &[bytes.try_into().unwrap_or(i64::MAX)], &[1])?;
-        let address = factory.torch.data_ptr.call(&block)?.extract()?;
+        let address = factory.torch.address(&block)?;
         self.blocks.borrow_mut().push((address, block.unbind()));
         Ok(address)
     }

@@ -3,11 +3,11 @@
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyList, PyTuple};
+use smallvec::SmallVec;
 
-use crate::binder::{call_as_given, native};
 use crate::builtin::Builtin;
 use crate::errors::guard;
-use crate::op::Op;
+use crate::op::{Op, Results, native};
 use crate::pointer::Kind;
 use crate::torch::Torch;
 use crate::values::{Role, Values};
@@ -20,6 +20,7 @@ pub struct TorchCaller {
     forward_ad: Py<PyDict>,
     profiler: Py<PyDict>,
     is_grad_enabled: Builtin,
+    increment_versions: Py<PyAny>,
     call_slowly: Py<PyAny>,
 }
 
@@ -31,43 +32,48 @@ impl TorchCaller {
         forward_ad: Py<PyDict>,
         profiler: Py<PyDict>,
         is_grad_enabled: Bound<PyAny>,
+        increment_versions: Py<PyAny>,
         call_slowly: Py<PyAny>,
     ) -> Self {
         let observers = observers.into_iter().map(Builtin::new).collect();
-        TorchCaller { observers, forward_ad, profiler, is_grad_enabled: Builtin::new(is_grad_enabled), call_slowly }
+        let is_grad_enabled = Builtin::new(is_grad_enabled);
+        TorchCaller { observers, forward_ad, profiler, is_grad_enabled, increment_versions, call_slowly }
     }
 
     fn call<'py>(&self, op: &Bound<'py, PyAny>, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
-        guard(|| Ok(self.results(op, &native(op)?, arguments)?.into_any()))
-    }
-
-    fn call_as_given<'py>(
-        &self,
-        op: &Bound<'py, PyAny>,
-        given: &Bound<'py, PyTuple>,
-        keywords: &Bound<'py, PyDict>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        call_as_given(op, given, keywords, |native, arguments| self.results(op, native, arguments))
+        guard(|| Ok(PyList::new(op.py(), self.results(op, native(op)?.get(), arguments)?)?.into_any()))
     }
 }
 
 impl TorchCaller {
-    fn results<'py>(
+    pub fn results<'py>(
         &self,
         op: &Bound<'py, PyAny>,
-        native: &Bound<'py, Op>,
+        native: &Op,
         arguments: &Bound<'py, PyTuple>,
-    ) -> PyResult<Bound<'py, PyList>> {
+    ) -> PyResult<Results<'py>> {
         let py = op.py();
         let mut values = Values::new(arguments.len(), Some(Kind::Torch));
         if self.is_unobserved(py)?
-            && self.is_plain(native.get(), arguments)?
+            && self.is_plain(native, arguments)?
             // Only the dispatcher can take a tensor that has no data, and it names any other fault too.
-            && native.get().read(arguments, false, &mut values).is_ok()
+            && native.read(arguments, false, &mut values).is_ok()
         {
-            return native.get().run_torch(arguments, &values);
+            self.note_writes(native, arguments)?;
+            return native.run_torch(arguments, &values);
         }
-        Ok(self.call_slowly.bind(py).call1((op, arguments))?.cast_into()?)
+        self.call_slowly.bind(py).call1((op, arguments))?.try_iter()?.collect()
+    }
+
+    /// So that autograd notices if it had saved one of the tensors that the op writes.
+    fn note_writes(&self, op: &Op, arguments: &Bound<PyTuple>) -> PyResult<()> {
+        if op.roles().any(|role| role == Role::Written) {
+            let (py, pairs) = (arguments.py(), arguments.iter_borrowed().zip(op.roles()));
+            let written = pairs.filter(|(value, role)| *role == Role::Written && !value.is_none());
+            let written: SmallVec<[_; 4]> = written.map(|(value, _)| value).collect();
+            self.increment_versions.call1(py, (PyTuple::new(py, written)?,))?;
+        }
+        Ok(())
     }
 
     fn is_unobserved(&self, py: Python) -> PyResult<bool> {
@@ -90,8 +96,7 @@ impl TorchCaller {
             if role == Role::Attribute || value.is_none() {
                 continue;
             }
-            if role == Role::Written
-                || !torch.is_plain(&value)
+            if !torch.is_plain(&value)
                 || (is_training && value.getattr(intern!(py, "requires_grad"))?.is_truthy()?)
                 || torch.is_neg.call(&value)?.is_truthy()?
             {

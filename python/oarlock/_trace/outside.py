@@ -36,7 +36,7 @@ from .shadow import (
     receiver_of,
 )
 from .state import current
-from .watches import Watches, is_same, make_watch
+from .watches import Watches, contents, is_same, make_watch
 
 _COLLECTIONS = (list, set, dict, collections.deque, bytearray)
 # Given the same arguments, their functions give the same results.
@@ -297,9 +297,9 @@ class Outside(Listener):
         if has_type(value, (tuple, frozenset)):
             parts = value
         elif has_type(value, _COLLECTIONS):
-            parts = _contents(value)
+            parts = contents(value)
             if self._is_seen(value):
-                self.watch(value, f"a {type(value).__name__}", _contents, value)
+                self.watch(value, f"a {type(value).__name__}", contents, value)
         elif _is_array(value):
             self.watch(value, "an array", _elements, value)
         elif has_type(value, io.IOBase):
@@ -384,11 +384,7 @@ def _item(container: Any, key: Any) -> Any:
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     result = function(*arguments)
-    return _contents(result) if type(result) in (dict, list) else result
-
-
-def _contents(collection: Any) -> tuple[Any, ...]:
-    return (*collection, *dict.values(collection)) if isinstance(collection, dict) else tuple(collection)
+    return contents(result) if type(result) in (dict, list) else result
 
 
 def _members(owner: Any) -> tuple[Any, ...]:

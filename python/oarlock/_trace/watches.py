@@ -51,6 +51,10 @@ def is_same(new: Any, old: Any) -> bool:
     return (is_value or (kind.__module__ == "numpy" and not kind.__name__.endswith("array"))) and bool(new == old)
 
 
+def contents(collection: Any) -> tuple[Any, ...]:
+    return (*collection, *dict.values(collection)) if isinstance(collection, dict) else tuple(collection)
+
+
 def never_holding() -> Watches:
     """For a plan that must serve one call only."""
     return {(): Watch(None, functools.partial(object), None, "")}
@@ -60,7 +64,7 @@ class _State:
     def __init__(self, number: int) -> None:
         self.number = number
         self.watches: Watches = {}
-        self.checks = _native.Checks([], is_same)
+        self.checks = _native.Checks([], is_same, contents)
 
 
 class States:
@@ -87,7 +91,7 @@ class States:
                 state = self._enter(next(self._numbers))
             state.watches |= watches
             reads = [(it.read.func, it.read.args, it.value) for it in state.watches.values()]
-            state.checks = _native.Checks(reads, is_same)
+            state.checks = _native.Checks(reads, is_same, contents)
             return state.number
 
     def _find(self) -> _State:

@@ -9,7 +9,8 @@ import paddle
 from paddle import Tensor
 
 from .. import CompileError, KernelError, _native
-from .._op import Op, shortcuts
+from .._op import Op
+from .._routes import native_callers
 from . import _graph, _operators, _words
 
 _run_operator = paddle._C_ops._run_custom_op
@@ -65,7 +66,7 @@ def _call_slowly(op: Op, arguments: Sequence[Any], key: bytes | None, failure: B
 _caller = _native.PaddleCaller(Tensor, paddle.in_dynamic_mode, _has_grad, _run_operator, _shortcuts, _call_slowly)
 # Returns the op's results, Nones and in-place arguments included.
 call = _caller.call
-shortcuts[Tensor] = _caller.call_as_given
+native_callers[Tensor] = _caller
 
 
 def _raise_for(failure: BaseException) -> NoReturn:

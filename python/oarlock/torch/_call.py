@@ -7,8 +7,9 @@ from torch.autograd import forward_ad, profiler
 from torch.utils._device import DeviceContext
 
 from .. import _native
-from .._op import Op, shortcuts
+from .._op import Op
 from .._results import eager_tensors
+from .._routes import native_callers
 from . import _gradients, _library, _shapes
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -68,10 +69,11 @@ _caller = _native.TorchCaller(
     vars(forward_ad),
     vars(profiler),
     torch.is_grad_enabled,
+    torch._C._increment_version,
     _call_slowly,
 )
 call = _caller.call
-shortcuts.update(dict.fromkeys(PLAIN, _caller.call_as_given))
+native_callers.update(dict.fromkeys(PLAIN, _caller))
 eager_tensors.update(PLAIN)
 
 
