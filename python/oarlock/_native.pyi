@@ -67,8 +67,10 @@ class Op:
     def plan(self, arguments: tuple[Any, ...]) -> str: ...
 
 class Checks:
+    state: int
     def __init__(
         self,
+        state: int,
         checks: list[tuple[Callable[..., Any], tuple[Any, ...], Any]],
         is_same: Callable[[Any, Any], bool],
         contents: Callable[[Any], tuple[Any, ...]],

@@ -24,6 +24,9 @@ struct Check {
 
 #[pyclass(frozen, module = "oarlock._native")]
 pub struct Checks {
+    /// The number of the state that they stand for.
+    #[pyo3(get)]
+    state: u64,
     checks: Vec<Check>,
     is_same: Py<PyAny>,
 }
@@ -34,6 +37,7 @@ impl Checks {
     /// `contents` is the function that lists a collection's items, or a dict's keys and then its values.
     #[new]
     fn new(
+        state: u64,
         given: Vec<(Bound<PyAny>, Bound<PyTuple>, Bound<PyAny>)>,
         is_same: Bound<PyAny>,
         contents: Bound<PyAny>,
@@ -52,7 +56,7 @@ impl Checks {
             let is_method = value.is_exact_instance(&method);
             Check { read, function: function.unbind(), arguments: arguments.unbind(), value: value.unbind(), is_method }
         };
-        Ok(Checks { checks: given.into_iter().map(check).collect(), is_same: is_same.unbind() })
+        Ok(Checks { state, checks: given.into_iter().map(check).collect(), is_same: is_same.unbind() })
     }
 
     fn hold(&self, py: Python) -> bool {
@@ -73,9 +77,8 @@ impl Checks {
 /// What `States.current` gives, with no Python frame if nothing has changed.
 pub fn current_state(states: &Bound<PyAny>) -> PyResult<u64> {
     let py = states.py();
-    let latest = states.getattr(intern!(py, "_current"))?;
-    let holds = latest.getattr(intern!(py, "checks"))?.cast_exact::<Checks>()?.get().hold(py);
-    if holds { latest.getattr(intern!(py, "number")) } else { states.call_method0("current") }?.extract()
+    let latest = states.getattr(intern!(py, "checks"))?.cast_into_exact::<Checks>()?;
+    if latest.get().hold(py) { Ok(latest.get().state) } else { states.call_method0("current")?.extract() }
 }
 
 impl Checks {

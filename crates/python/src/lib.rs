@@ -8,6 +8,7 @@ mod errors;
 mod gpu;
 mod kernel;
 mod launcher;
+mod libtorch;
 mod nesting;
 mod op;
 mod paddle;

@@ -19,6 +19,7 @@ use crate::values::{self, Role, Values};
 
 /// A call's tensors, with `None` where the op returns that.
 pub type Results<'py> = SmallVec<[Bound<'py, PyAny>; 4]>;
+type Wanted = SmallVec<[Output<SmallVec<[i64; 4]>>; 2]>;
 
 #[pyclass(frozen, module = "oarlock._native")]
 pub struct Bundle(oarlock_runtime::Bundle);
@@ -96,7 +97,7 @@ impl Op {
             let values = values.borrow();
             let call = self.op()?.prepare(&values).map_err(exception)?;
             let (first, layout) = first_tensor(arguments, &values)?;
-            let wanted = call.outputs();
+            let wanted: Wanted = call.each_output().collect();
             let (results, outputs) = bring(arguments, &wanted, layout.device, |_, dtype, shape| {
                 let result = allocate.call1((PyTuple::new(py, shape)?, dtype.name(), &first))?;
                 Ok((values::address(&result)?, result))
@@ -188,7 +189,8 @@ impl Op {
         let (torch, values) = (Torch::get(py)?, values.borrow());
         let call = self.op()?.prepare_in_formats(&values, true).map_err(exception)?;
         let (first, layout) = first_tensor(arguments, &values)?;
-        let (wanted, factory) = (call.outputs(), torch.factory(&first, layout.device)?);
+        let wanted: Wanted = call.each_output().collect();
+        let factory = torch.factory(&first, layout.device)?;
         let (results, outputs) = bring(arguments, &wanted, layout.device, |position, dtype, shape| {
             let result = factory.empty(dtype, shape, &call.strides(position, shape))?;
             Ok((torch.address(&result)?, result))
@@ -250,7 +252,7 @@ fn first_tensor<'a, 'py>(
 /// What the op returns, and for the runtime the memory of those that `allocate` made and gave the address of.
 fn bring<'a, 'py>(
     arguments: &Bound<'py, PyTuple>,
-    wanted: &'a [Output],
+    wanted: &'a Wanted,
     device: DeviceId,
     allocate: impl Fn(usize, DType, &[i64]) -> PyResult<(u64, Bound<'py, PyAny>)>,
 ) -> PyResult<(Results<'py>, SmallVec<[Option<Tensor<'a>>; 2]>)> {

@@ -9,25 +9,21 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{IntoPyDict, PyTuple, PyType};
 
-use crate::builtin::{Builtin, Method};
+use crate::builtin::Builtin;
 use crate::dlpack::Exchange;
+use crate::libtorch::{Handle, Libtorch};
 use crate::source::carry;
 
 pub struct Torch {
     module: Py<PyModule>,
-    /// Subclasses may answer differently, so only these are read through `exchange`.
+    /// Subclasses may answer differently, so only these are read through `exchange` and `libtorch`.
     plain_classes: [Py<PyType>; 2],
     exchange: Option<Exchange>,
+    libtorch: Option<Libtorch>,
     /// `torch._C`.
     native: Py<PyAny>,
-    data_ptr: Method,
-    pub is_neg: Method,
-    untyped_storage: Method,
-    storage_bytes: Method,
-    storage_offset: Method,
     /// `None` in a build with no GPU support.
     current_gpu: Option<Builtin>,
-    current_stream: PyOnceLock<Py<PyAny>>,
     empty_on_cpu: Py<PyAny>,
     empty_on_gpu: Py<PyAny>,
     /// By [`DType`]. An earlier release lacks some.
@@ -44,18 +40,11 @@ impl Torch {
             let native = module.getattr("_C")?;
             let inductors = native.getattr("_dynamo")?.getattr("guards")?;
             let empty_on_cpu = inductors.getattr("_empty_strided_cpu")?;
-            // These are made behind the back of any mode that is active.
-            let sample = || empty_on_cpu.call1(((1,), (1,), module.getattr("float32")?));
-            let samples = [&sample()?, &sample()?];
-            samples[1].setattr("__class__", &parameter)?;
+            // This is made behind the back of any mode that is active.
+            let sample = empty_on_cpu.call1(((1,), (1,), module.getattr("float32")?))?;
             Ok(Torch {
-                data_ptr: Method::new(&samples, "data_ptr")?,
-                is_neg: Method::new(&samples, "is_neg")?,
-                untyped_storage: Method::new(&samples, "untyped_storage")?,
-                storage_bytes: Method::new(&[&module.getattr("UntypedStorage")?.call0()?], "nbytes")?,
-                storage_offset: Method::new(&samples, "storage_offset")?,
+                libtorch: Libtorch::find(&sample),
                 current_gpu: native.getattr_opt("_cuda_getDevice")?.map(Builtin::new),
-                current_stream: PyOnceLock::new(),
                 exchange: Exchange::of(&tensor),
                 plain_classes: [tensor.unbind(), parameter.unbind()],
                 empty_on_cpu: empty_on_cpu.unbind(),
@@ -91,24 +80,43 @@ impl Torch {
         Ok(if is_cuda { DeviceId::Cuda(index) } else { DeviceId::Hip(index) })
     }
 
+    fn handle<'a>(&'a self, tensor: &'a Bound<PyAny>) -> Option<Handle<'a>> {
+        // SAFETY: the plain classes are tensors.
+        self.libtorch.as_ref().filter(|_| self.is_plain(tensor)).and_then(|it| unsafe { it.handle(tensor) })
+    }
+
     pub fn address(&self, tensor: &Bound<PyAny>) -> PyResult<u64> {
-        natural(&self.data_ptr.call(tensor)?)
+        let by_method = || tensor.call_method0(intern!(tensor.py(), "data_ptr"))?.extract();
+        self.handle(tensor).and_then(Handle::address).map_or_else(by_method, Ok)
+    }
+
+    /// Whether it requires a gradient, and whether its memory holds its values negated.
+    pub fn flags(&self, tensor: &Bound<PyAny>) -> PyResult<(bool, bool)> {
+        if let Some(handle) = self.handle(tensor) {
+            return Ok((handle.requires_grad(), handle.is_neg()));
+        }
+        let py = tensor.py();
+        let requires_grad = tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?;
+        Ok((requires_grad, tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()?))
     }
 
     pub fn stream(&self, py: Python, device: DeviceId) -> PyResult<u64> {
         let (DeviceId::Cuda(index) | DeviceId::Hip(index)) = device else { return Ok(0) };
         // What Triton and Inductor call; `torch.cuda.current_stream` takes microseconds to wrap it.
-        let current =
-            self.current_stream.get_or_try_init(py, || self.native.getattr(py, "_cuda_getCurrentRawStream"))?;
-        natural(&current.bind(py).call1((index,))?)
+        self.native.bind(py).call_method1(intern!(py, "_cuda_getCurrentRawStream"), (index,))?.extract()
     }
 
     /// Sharding frees a parameter's storage between uses, and leaves its shape as it was.
     pub fn check_storage(&self, tensor: &Bound<PyAny>, layout: &Tensor) -> PyResult<()> {
         let Some(span) = layout.span().filter(|span| !span.is_empty()) else { return Ok(()) };
-        let storage = self.untyped_storage.call(tensor)?;
-        let bytes = natural(&self.storage_bytes.call(&storage)?)?;
-        let offset = natural(&self.storage_offset.call(tensor)?)?;
+        let (bytes, offset) = match self.handle(tensor).and_then(Handle::storage) {
+            Some(found) => found,
+            None => {
+                let py = tensor.py();
+                let storage = tensor.call_method0(intern!(py, "untyped_storage"))?;
+                (storage.len()? as u64, tensor.call_method0(intern!(py, "storage_offset"))?.extract()?)
+            }
+        };
         let needed = offset * layout.dtype.bytes() + (span.end - span.start);
         if needed <= bytes {
             return Ok(());
@@ -136,11 +144,6 @@ impl Torch {
         let cell = &self.dtypes[dtype as usize];
         Ok(cell.get_or_try_init(py, || self.module.getattr(py, dtype.name()))?.bind(py).clone())
     }
-}
-
-/// Python converts to a signed integer several times as fast.
-fn natural(number: &Bound<PyAny>) -> PyResult<u64> {
-    Ok(number.extract::<i64>()? as u64)
 }
 
 pub struct Factory<'a, 'py> {

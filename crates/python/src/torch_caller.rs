@@ -91,18 +91,19 @@ impl TorchCaller {
     /// Whether autograd has no interest in any tensor, and each holds the values that it shows.
     fn is_plain(&self, op: &Op, arguments: &Bound<PyTuple>) -> PyResult<bool> {
         let py = arguments.py();
-        let (torch, is_training) = (Torch::get(py)?, self.is_grad_enabled.call(py)?.is_truthy()?);
+        let (torch, mut is_trained) = (Torch::get(py)?, false);
         for (value, role) in arguments.iter_borrowed().zip(op.roles()) {
             if role == Role::Attribute || value.is_none() {
                 continue;
             }
-            if !torch.is_plain(&value)
-                || (is_training && value.getattr(intern!(py, "requires_grad"))?.is_truthy()?)
-                || torch.is_neg.call(&value)?.is_truthy()?
-            {
+            if !torch.is_plain(&value) {
                 return Ok(false);
             }
+            match torch.flags(&value)? {
+                (_, true) => return Ok(false),
+                (requires_grad, false) => is_trained |= requires_grad,
+            }
         }
-        Ok(true)
+        Ok(!is_trained || !self.is_grad_enabled.call(py)?.is_truthy()?)
     }
 }

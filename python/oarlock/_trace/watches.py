@@ -64,7 +64,7 @@ class _State:
     def __init__(self, number: int) -> None:
         self.number = number
         self.watches: Watches = {}
-        self.checks = _native.Checks([], is_same, contents)
+        self.checks = _native.Checks(number, [], is_same, contents)
 
 
 class States:
@@ -73,13 +73,15 @@ class States:
     def __init__(self) -> None:
         self._numbers = map(_State, itertools.count())
         self._current = next(self._numbers)
+        # The current state's, which native code reads.
+        self.checks = self._current.checks
         # The latest first.
         self._former: collections.deque[_State] = collections.deque(maxlen=_REMEMBERED_STATES)
         self._lock = threading.RLock()
 
     def current(self) -> int:
-        state = self._current
-        return state.number if state.checks.hold() else self._find().number
+        checks = self.checks
+        return checks.state if checks.hold() else self._find().number
 
     def add(self, watches: Watches) -> int:
         """Returns the state of a plan that was made from these values."""
@@ -91,7 +93,7 @@ class States:
                 state = self._enter(next(self._numbers))
             state.watches |= watches
             reads = [(it.read.func, it.read.args, it.value) for it in state.watches.values()]
-            state.checks = _native.Checks(reads, is_same, contents)
+            self.checks = state.checks = _native.Checks(state.number, reads, is_same, contents)
             return state.number
 
     def _find(self) -> _State:
@@ -105,7 +107,7 @@ class States:
             self._former.remove(state)
         if state is not self._current:
             self._former.appendleft(self._current)
-        self._current = state
+        self._current, self.checks = state, state.checks
         return state
 
 

@@ -89,6 +89,12 @@ impl<'a> Call<'a> {
 
     /// What the op returns.
     pub fn outputs(&self) -> Vec<Output> {
+        self.each_output().collect()
+    }
+
+    /// [`Call::outputs`], for a caller that keeps them off the heap.
+    #[doc(hidden)]
+    pub fn each_output<Shape: FromIterator<i64>>(&self) -> impl Iterator<Item = Output<Shape>> {
         super::outputs(&self.variant.plan, &self.numbers)
     }
 
@@ -101,15 +107,17 @@ impl<'a> Call<'a> {
     #[doc(hidden)]
     pub fn strides(&self, output: usize, shape: &[i64]) -> SmallVec<[i64; 8]> {
         let (plan, rank) = (&self.variant.plan, shape.len());
-        let order: SmallVec<[usize; 8]> = match plan.transposed.iter().find(|it| it.result == output) {
-            Some(it) => it.order[..].into(),
-            None if plan.channels_last.contains(&output) => [0].into_iter().chain(2..rank).chain([1]).collect(),
-            None => (0..rank).collect(),
-        };
         let (mut strides, mut step) = (SmallVec::from_elem(0, rank), 1_i64);
-        for &axis in order.iter().rev() {
+        let place = |axis: usize| {
             strides[axis] = step;
             step = step.saturating_mul(shape[axis].max(1));
+        };
+        match plan.transposed.iter().find(|it| it.result == output) {
+            Some(it) => it.order.iter().copied().rev().for_each(place),
+            None if plan.channels_last.contains(&output) => {
+                [1].into_iter().chain((2..rank).rev()).chain([0]).for_each(place)
+            }
+            None => (0..rank).rev().for_each(place),
         }
         strides
     }

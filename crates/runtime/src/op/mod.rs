@@ -102,12 +102,12 @@ struct Launchable {
 /// One item of what an op returns.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub enum Output {
+pub enum Output<Shape = Vec<i64>> {
     None,
     /// That in-place argument itself.
     Argument(usize),
     /// A row-major tensor, which the caller brings. A size that is not known yet is -1.
-    New(DType, Vec<i64>),
+    New(DType, Shape),
 }
 
 impl Op {
@@ -154,7 +154,7 @@ impl Op {
         let values = self.signature.bind(arguments, -1)?;
         let mut context = self.any_context(device_of(&values))?;
         let (variant, numbers, verdict) = self.choose(&values, &mut context)?;
-        let mut outputs = outputs(&variant.plan, &numbers);
+        let mut outputs: Vec<Output> = outputs(&variant.plan, &numbers).collect();
         for (result, output) in variant.plan.results.iter().zip(&outputs) {
             if let (Returned::Buffer(_, sizes), Output::New(_, shape)) = (result, output)
                 && sizes.iter().any(|&size| numbers.is_negative(size))
@@ -297,13 +297,12 @@ fn device_of(values: &[Value]) -> DeviceId {
     devices.next().unwrap_or_default()
 }
 
-fn outputs(plan: &Plan, numbers: &Numbers) -> Vec<Output> {
-    let output = |result: &Returned| match *result {
+fn outputs<Shape: FromIterator<i64>>(plan: &Plan, numbers: &Numbers) -> impl Iterator<Item = Output<Shape>> {
+    plan.results.iter().map(|result| match *result {
         Returned::None => Output::None,
         Returned::Argument(index) => Output::Argument(index),
         Returned::Buffer(index, ref shape) => {
             Output::New(plan.buffers[index].dtype, shape.iter().map(|&size| numbers.get(size)).collect())
         }
-    };
-    plan.results.iter().map(output).collect()
+    })
 }
