@@ -368,6 +368,23 @@ def test_an_export_with_no_targets_serves_its_examples_device(driver, tmp_path):
     assert x.numpy().tolist() == on_cpu.tolist() == [10] * 5
 
 
+def test_an_export_with_no_targets_leaves_out_the_cpu_if_the_op_refuses_it(driver, tmp_path):
+    @oarlock.op(mutates=["x"])
+    def gpu_only(x):
+        assert oarlock.device().kind != "cpu", "it needs a GPU"
+        bump(x)
+
+    x, path = put(driver, np.zeros(5, np.int16), 3), tmp_path / "bump.oar"
+    with pytest.warns(UserWarning, match=f"serves only {driver.backend}.*it needs a GPU"):
+        oarlock.export(gpu_only, path, examples=[(x,)])
+    oarlock.load(path)(x)
+    assert x.numpy().tolist() == [10] * 5
+    with pytest.raises(ValueError, match="export it with one of those"):
+        oarlock.load(path)(np.zeros(5, np.int16))
+    with pytest.raises(AssertionError, match=r"(?s)it needs a GPU.*traced for cpu"):
+        oarlock.export(gpu_only, path, examples=[(x,)], targets=["cpu", "cuda:90"])
+
+
 def test_a_missing_mutates_is_refused(driver):
     x = put(driver, np.zeros(5, np.float32))
     with pytest.raises(ValueError, match=r'add_each writes to x; say so with mutates=\["x"\]'):

@@ -34,7 +34,7 @@ def export(
 
     Each example is a tuple of arguments, a dict of keywords, or a tuple that ends in such a dict. `ranges` names more
     to cover, as in `{"x.shape[1]": (1, 8192)}`. For several ops, pass a mapping from each to its examples.
-    With no `targets`, it serves the CPU and the GPUs that the examples are on.
+    With no `targets`, it serves the GPUs that the examples are on, and the CPU unless the op needs a GPU.
     """
     if isinstance(op, Mapping) == (examples is not None):
         raise TypeError("export takes an op and examples=[...], or a mapping from ops to their examples")
@@ -59,21 +59,35 @@ def build(
 ) -> bytes:
     _check_ops(ops, backward)
     calls, entries = by_overload(ops)
-    if targets is None:
-        targets = _targets.serving(it for examples in calls.values() for example in examples for it in example.values())
-    targets, spans = _targets.expand(targets), check_ranges(ranges or {})
-    for op, examples in calls.items() if backward else ():
-        derive_backward(op, examples, targets[0])
-    backwards = {op: op._backward for op in calls if backward and op._backward}
-    given = {op: it for op, it in backwards.items() if not op._has_derived_backward()}
+    spans = check_ranges(ranges or {})
+
+    def build_for(targets: list[str]) -> bytes:
+        for op, examples in calls.items() if backward else ():
+            derive_backward(op, examples, targets[0])
+        backwards = {op: op._backward for op in calls if backward and op._backward}
+        given = {op: it for op, it in backwards.items() if not op._has_derived_backward()}
+        try:
+            return _build(calls, entries, spans, targets, max_variants, backwards)
+        except Exception as error:
+            if given == backwards:
+                raise
+            contents = _build(calls, entries, spans, targets, max_variants, given)
+            warnings.warn(f"the bundle has no gradients, since a `backward` cannot be exported: {error}", stacklevel=4)
+            return contents
+
+    if targets is not None:
+        return build_for(_targets.expand(targets))
+    cpu, *gpus = _targets.serving(it for examples in calls.values() for example in examples for it in example.values())
     try:
-        return _build(calls, entries, spans, targets, max_variants, backwards)
+        return build_for(_targets.expand([cpu, *gpus]))
     except Exception as error:
-        if given == backwards:
+        # Many wrappers assert that their tensors are on a GPU.
+        if not gpus:
             raise
-        contents = _build(calls, entries, spans, targets, max_variants, given)
-        warnings.warn(f"the bundle has no gradients, since a `backward` cannot be exported: {error}", stacklevel=3)
-        return contents
+        refusal = f"{type(error).__name__}: {error}"
+    contents = build_for(_targets.expand(gpus))
+    warnings.warn(f"the bundle serves only {', '.join(gpus)}, since the CPU's export fails: {refusal}", stacklevel=3)
+    return contents
 
 
 def _build(

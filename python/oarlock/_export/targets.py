@@ -77,6 +77,10 @@ def _trace_target(ops: Examples, target: str, ranges: Ranges, max_variants: int,
         if any(collector.asked for collector in collectors.values()):
             raise TraceError(f"{error} (traced for {target})") from error.__cause__
         raise
+    except AssertionError as error:
+        if any(collector.asked for collector in collectors.values()):
+            raise AssertionError(f"{str(error) or 'an assertion fails'} (traced for {target})") from error
+        raise
     # A branch on one figure may lead to a branch on the other.
     traced = {typical}
     while True:
