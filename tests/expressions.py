@@ -18,6 +18,7 @@ TORCH = {
         x.new_full((2,), n); x.new_empty(n, 3).fill_(1); torch.empty_strided((n, 2), (1, n)).zero_()
         torch.tensor([[1, n], [3, 4]]); torch.tensor(0.5, device=x.device); torch.zeros(size=(n,))
         torch.zeros_like(x.view(2, 2, 6).permute(2, 0, 1)[::2]); torch.zeros_like(y.expand(n, 6))
+        x.new_tensor(range(n)); torch.tensor(range(300, n, -3)); torch.tensor(range(n, 2), dtype=torch.int8)
     """,
     "views": """
         y.expand(n, -1); x[:, :1].expand_as(x); x.chunk(4, 1); x.chunk(2); x.split(4, dim=-1); x.split([1, n - 1])

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 from ... import TraceError
@@ -173,7 +173,11 @@ def sizes_or_floats(values: Sequence[Any]) -> list[Any]:
 def from_numbers(data: Any, dtype: Any = None) -> TracedTensor:
     if type(data) is TracedTensor:
         raise TraceError("a tensor cannot be made from a traced one in this way; use clone() or to()")
+    if type(data) is range:
+        return arange(data.start, data.start + len(data) * data.step, data.step, dtype)
     items = [it for it in leaves([data], 12) if not isinstance(it, tuple | list)]
+    if others := [it for it in items if isinstance(it, Sized) and type(it) is not TracedTensor]:
+        raise TraceError(f"a tensor cannot be made of this {type(others[0]).__name__}; make it a parameter of the op")
     if len(items) > _MOST_ITEMS:
         raise TraceError(f"a tensor of more than {_MOST_ITEMS} given numbers should be a parameter of the op")
     shape, part = [], data
