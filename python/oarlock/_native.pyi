@@ -93,7 +93,8 @@ class Routes:
 class TorchCaller:
     def __init__(
         self,
-        observers: list[Callable[[], object]],
+        has_function_mode: Callable[[], bool],
+        is_observed: Callable[[], bool],
         forward_ad: dict[str, Any],
         profiler: dict[str, Any],
         is_grad_enabled: Callable[[], bool],

@@ -16,6 +16,7 @@ import torch
 import torch._dynamo.testing
 import torch._inductor.config
 from operators import ROOT, accumulate, example_norm, multiply_add, reverse_into, row_sum
+from torch.utils._python_dispatch import TorchDispatchMode
 
 
 def tensors(count, *shape, dtype=torch.float64, **options):
@@ -186,6 +187,20 @@ def test_a_gradient_that_cannot_be_had_is_an_error():
         accumulate(torch.zeros(2, 3), a, b)
     with pytest.raises(RuntimeError, match="no forward-mode derivative"), torch.autograd.forward_ad.dual_level():
         row_sum(torch.autograd.forward_ad.make_dual(a.detach(), a.detach()))
+
+
+def test_a_mode_and_a_transform_see_a_warm_call():
+    class Listing(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args, kwargs=None):
+            seen.append(function.namespace)
+            return function(*args, **kwargs or {})
+
+    (a, b), seen = tensors(2, 3), []
+    multiply_add(a, b)
+    with Listing():
+        multiply_add(a, b)
+    assert seen == ["oarlock"]
+    torch.testing.assert_close(torch.vmap(lambda scale: multiply_add(a, b) * scale)(torch.ones(1))[0], a * b)
 
 
 def test_autograd_notices_a_write_in_place():

@@ -1,4 +1,4 @@
-//! Asks libtorch about a tensor directly. Python's methods for the same questions take ten times as long, and
+//! Asks libtorch about a tensor, or the thread, directly. Python's methods for the same questions take ten times as long, and
 //! `is_neg` releases the GIL.
 
 use std::ffi::{CStr, c_void};
@@ -13,6 +13,9 @@ type Tensor = *const c_void;
 type Getter = unsafe extern "C" fn(*const Tensor, *mut u64) -> i32;
 
 pub struct Libtorch {
+    /// The dispatch keys that a mode, the tracer and functorch's transforms add to a thread. Their numbers vary.
+    observing_keys: [u16; 3],
+    is_key_included: unsafe extern "C" fn(u16) -> bool,
     is_neg: unsafe extern "C" fn(*const Tensor) -> bool,
     requires_grad: unsafe extern "C" fn(Tensor) -> bool,
     address: Getter,
@@ -29,8 +32,11 @@ pub struct Handle<'a> {
 
 impl Libtorch {
     /// `None` if this PyTorch lacks a function, or lays out its Python objects in another way, as before 2.10.
-    pub fn find(sample: &Bound<PyAny>) -> Option<Libtorch> {
+    /// `native` is `torch._C`.
+    pub fn find(native: &Bound<PyAny>, sample: &Bound<PyAny>) -> Option<Libtorch> {
         let expected: usize = sample.getattr("_cdata").ok()?.extract().ok()?;
+        let key = |name| native.call_method1("_parse_dispatch_key", (name,)).ok()?.extract().ok();
+        let observing_keys = [key("Python")?, key("Tracer")?, key("FuncTorchDynamicLayerFrontMode")?];
         // SAFETY: a tensor's object is longer than this in every release. Only a library that is loaded is opened, and
         // it is never closed. The C++ names spell out their parameters, and the C functions never change.
         unsafe {
@@ -42,6 +48,8 @@ impl Libtorch {
             let getter = |name| symbol(name).map(|it| transmute::<*mut c_void, Getter>(it));
             #[allow(clippy::missing_transmute_annotations)]
             Some(Libtorch {
+                observing_keys,
+                is_key_included: transmute(symbol(c"_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE")?),
                 is_neg: transmute(symbol(c"_ZN2at6native6is_negERKNS_6TensorE")?),
                 requires_grad: transmute(symbol(c"_ZNK3c1010TensorImpl13requires_gradEv")?),
                 address: getter(c"aoti_torch_get_data_ptr")?,
@@ -49,6 +57,12 @@ impl Libtorch {
                 storage_offset: getter(c"aoti_torch_get_storage_offset")?,
             })
         }
+    }
+
+    /// Whether a dispatch mode, a tracer or a transform is following this thread's operators.
+    pub fn is_observed(&self) -> bool {
+        // SAFETY: it reads a bit of the thread's state, for a key of this PyTorch.
+        self.observing_keys.iter().any(|&key| unsafe { (self.is_key_included)(key) })
     }
 
     /// # Safety

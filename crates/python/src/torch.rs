@@ -19,11 +19,12 @@ pub struct Torch {
     /// Subclasses may answer differently, so only these are read through `exchange` and `libtorch`.
     plain_classes: [Py<PyType>; 2],
     exchange: Option<Exchange>,
-    libtorch: Option<Libtorch>,
+    pub libtorch: Option<Libtorch>,
     /// `torch._C`.
     native: Py<PyAny>,
     /// `None` in a build with no GPU support.
     current_gpu: Option<Builtin>,
+    has_one_gpu: PyOnceLock<bool>,
     empty_on_cpu: Py<PyAny>,
     empty_on_gpu: Py<PyAny>,
     /// By [`DType`]. An earlier release lacks some.
@@ -43,8 +44,9 @@ impl Torch {
             // This is made behind the back of any mode that is active.
             let sample = empty_on_cpu.call1(((1,), (1,), module.getattr("float32")?))?;
             Ok(Torch {
-                libtorch: Libtorch::find(&sample),
+                libtorch: Libtorch::find(&native, &sample),
                 current_gpu: native.getattr_opt("_cuda_getDevice")?.map(Builtin::new),
+                has_one_gpu: PyOnceLock::new(),
                 exchange: Exchange::of(&tensor),
                 plain_classes: [tensor.unbind(), parameter.unbind()],
                 empty_on_cpu: empty_on_cpu.unbind(),
@@ -131,13 +133,17 @@ impl Torch {
         let py = like.py();
         let direct = match device {
             _ if !self.is_plain(like) => None,
-            DeviceId::Cuda(index) | DeviceId::Hip(index) => {
-                let current = self.current_gpu.as_ref().map(|it| it.call(py)?.extract::<u32>()).transpose()?;
-                (current == Some(index)).then_some(&self.empty_on_gpu)
-            }
+            DeviceId::Cuda(index) | DeviceId::Hip(index) => self.is_current(py, index)?.then_some(&self.empty_on_gpu),
             _ => Some(&self.empty_on_cpu),
         };
         Ok(Factory { torch: self, like: like.clone(), direct })
+    }
+
+    /// For a GPU that has a tensor, so that PyTorch has fixed its list of them.
+    fn is_current(&self, py: Python, index: u32) -> PyResult<bool> {
+        let Some(current) = &self.current_gpu else { return Ok(false) };
+        let is_only = || PyResult::Ok(self.native.call_method0(py, "_cuda_getDeviceCount")?.extract::<u32>(py)? == 1);
+        Ok(*self.has_one_gpu.get_or_try_init(py, is_only)? || current.call(py)?.extract::<u32>()? == index)
     }
 
     fn dtype<'py>(&self, py: Python<'py>, dtype: DType) -> PyResult<Bound<'py, PyAny>> {

@@ -14,8 +14,9 @@ use crate::values::{Role, Values};
 
 #[pyclass(frozen, module = "oarlock._native")]
 pub struct TorchCaller {
-    /// Functions that say whether some mode or transform must see the call.
-    observers: Vec<Builtin>,
+    has_function_mode: Builtin,
+    /// For a PyTorch whose library cannot be asked.
+    is_observed: Py<PyAny>,
     /// The globals of those modules of `torch.autograd`, which are quicker to read than attributes.
     forward_ad: Py<PyDict>,
     profiler: Py<PyDict>,
@@ -28,16 +29,25 @@ pub struct TorchCaller {
 impl TorchCaller {
     #[new]
     fn new(
-        observers: Vec<Bound<PyAny>>,
+        has_function_mode: Bound<PyAny>,
+        is_observed: Py<PyAny>,
         forward_ad: Py<PyDict>,
         profiler: Py<PyDict>,
         is_grad_enabled: Bound<PyAny>,
         increment_versions: Py<PyAny>,
         call_slowly: Py<PyAny>,
     ) -> Self {
-        let observers = observers.into_iter().map(Builtin::new).collect();
+        let has_function_mode = Builtin::new(has_function_mode);
         let is_grad_enabled = Builtin::new(is_grad_enabled);
-        TorchCaller { observers, forward_ad, profiler, is_grad_enabled, increment_versions, call_slowly }
+        TorchCaller {
+            has_function_mode,
+            is_observed,
+            forward_ad,
+            profiler,
+            is_grad_enabled,
+            increment_versions,
+            call_slowly,
+        }
     }
 
     fn call<'py>(&self, op: &Bound<'py, PyAny>, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
@@ -77,10 +87,12 @@ impl TorchCaller {
     }
 
     fn is_unobserved(&self, py: Python) -> PyResult<bool> {
-        for observer in &self.observers {
-            if observer.call(py)?.is_truthy()? {
-                return Ok(false);
-            }
+        let is_observed = match &Torch::get(py)?.libtorch {
+            Some(libtorch) => libtorch.is_observed(),
+            None => self.is_observed.bind(py).call0()?.is_truthy()?,
+        };
+        if is_observed || self.has_function_mode.call(py)?.is_truthy()? {
+            return Ok(false);
         }
         let level = self.forward_ad.bind(py).get_item(intern!(py, "_current_level"))?;
         let is_profiled = self.profiler.bind(py).get_item(intern!(py, "_is_profiler_enabled"))?;

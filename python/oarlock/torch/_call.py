@@ -65,7 +65,8 @@ def _event(op: Op, arguments: tuple[Any, ...]) -> Any:
 
 
 _caller = _native.TorchCaller(
-    [torch._C._is_torch_function_mode_enabled, *_OBSERVERS],
+    torch._C._is_torch_function_mode_enabled,
+    is_observed,
     vars(forward_ad),
     vars(profiler),
     torch.is_grad_enabled,
