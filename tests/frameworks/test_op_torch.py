@@ -203,6 +203,30 @@ def test_a_mode_and_a_transform_see_a_warm_call():
     torch.testing.assert_close(torch.vmap(lambda scale: multiply_add(a, b) * scale)(torch.ones(1))[0], a * b)
 
 
+def test_a_pytorch_whose_library_cannot_be_asked_directly(script):
+    """As with releases before 2.10."""
+    source = """
+        import oarlock, pytest, torch
+        from torch.utils._python_dispatch import TorchDispatchMode
+        twice, x = oarlock.op(lambda x: torch.mul(x, 2), name="twice"), torch.ones(4)
+        parse = torch._C._parse_dispatch_key
+        del torch._C._parse_dispatch_key
+        assert twice(x).tolist() == twice(x).tolist() == [2] * 4
+        torch._C._parse_dispatch_key = parse
+        assert twice(torch.tensor([3j]).conj().imag).tolist() == [-6]
+        assert twice(torch.ones(4, requires_grad=True)).requires_grad
+        class Refusing(TorchDispatchMode):
+            def __torch_dispatch__(self, function, *_):
+                raise LookupError(function.namespace)
+        with pytest.raises(LookupError, match="oarlock"), Refusing():
+            twice(x)
+        x.untyped_storage().resize_(8)
+        with pytest.raises(ValueError, match="16 bytes into a storage of 8"):
+            twice(x)
+    """
+    script(source, torch=True)
+
+
 def test_autograd_notices_a_write_in_place():
     a, saved = torch.ones(3, requires_grad=True), torch.arange(3.0)
     for _ in "cold", "warm":
