@@ -189,7 +189,7 @@ def test_a_gradient_that_cannot_be_had_is_an_error():
         row_sum(torch.autograd.forward_ad.make_dual(a.detach(), a.detach()))
 
 
-def test_a_mode_and_a_transform_see_a_warm_call():
+def test_a_warm_call_is_seen_by_a_mode_and_right_under_vmap():
     class Listing(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args, kwargs=None):
             seen.append(function.namespace)

@@ -1,5 +1,5 @@
-//! Asks libtorch about a tensor, or the thread, directly. Python's methods for the same questions take ten times as long, and
-//! `is_neg` releases the GIL.
+//! Asks libtorch about a tensor, or the thread, directly. Python's methods for the same questions are slower,
+//! and `is_neg` releases the GIL.
 
 use std::ffi::{CStr, c_void};
 use std::mem::transmute;
